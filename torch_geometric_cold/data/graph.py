@@ -1,0 +1,177 @@
+import copy
+from collections.abc import Sequence
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from torch_geometric_cold.utils import Edges, View
+
+from .features import HOPS, Modality, read_mask, read_modalities
+from .nodes import (
+    AnyData,
+    count_nodes,
+    node_store,
+    read_class_names,
+    read_labels,
+    target_type,
+)
+from .views import PROXIMITY_MARK, Metapath, Step, read_views
+
+
+class Graph:
+    """A graph's target nodes, modalities and views, read by the data
+    convention and indexed on first use. Pass one in place of :obj:`data` to
+    repeated calls with :obj:`use_edges=True`, and each costs only the
+    neighbourhood that it reads. Changes to :obj:`data` need a new one.
+
+    Args:
+        data: A :class:`~torch_geometric.data.Data` or
+            :class:`~torch_geometric.data.HeteroData` graph.
+        node_type: The target node type, where it cannot be told.
+        metapaths: Further views, each a list of edge types.
+    """
+
+    def __init__(
+        self,
+        data: AnyData,
+        node_type: str | None = None,
+        metapaths: Sequence[Metapath] | None = None,
+    ) -> None:
+        self.data = data
+        self.node_type = target_type(data, node_type)
+        self.metapaths = metapaths
+        self.store = node_store(data, self.node_type)
+        self.num_nodes = count_nodes(data, self.node_type)
+        self.is_proximity = PROXIMITY_MARK in data.stores[0]
+
+    @cached_property
+    def modalities(self) -> dict[str, Modality]:
+        out = read_modalities(self.store, self.num_nodes)
+        if not out:
+            raise ValueError(
+                "The target nodes have no features: expected 'x' or 'x_<name>'"
+            )
+        return out
+
+    @cached_property
+    def paths(self) -> dict[str, list[Step]]:
+        return read_views(self.data, self.node_type, self.metapaths)
+
+    @cached_property
+    def views(self) -> dict[str, View]:
+        exact = any(
+            modality.dtype == torch.float64
+            for modality in self.modalities.values()
+        )
+        return {
+            name: View(
+                [step.edges for step in path],
+                torch.float64 if exact else torch.float32,
+            )
+            for name, path in self.paths.items()
+        }
+
+    @property
+    def labels(self) -> Tensor | None:
+        return read_labels(self.store, self.num_nodes)
+
+    @property
+    def class_names(self) -> list[str] | None:
+        return read_class_names(self.data, self.store)
+
+    def mask(self, name: str) -> Tensor | None:
+        return read_mask(self.store, name, self.num_nodes)
+
+    @property
+    def mixed_by(self) -> str | None:
+        """The transform, if any, that has already mixed neighbours."""
+        if self.is_proximity:
+            return 'HighOrderProximity'
+        if any(
+            key.startswith('x') and key.endswith(HOPS) for key in self.store
+        ):
+            return 'MultiHopTokens'
+        for path in self.data.stores[0].get('metapath_dict', {}).values():
+            if any(hop[0] == self.node_type for hop in path[1:]):
+                return 'AddMetaPaths'
+        return None
+
+    def has_edges_at(self, mask: Tensor) -> bool:
+        """Whether a node under :obj:`mask` has an edge, self loops aside."""
+        return any(
+            bool(
+                (
+                    touching(step, mask)
+                    & (
+                        (step.edges.source != step.edges.target)
+                        | (step.leaves_target != step.enters_target)
+                    )
+                ).any()
+            )
+            for path in self.paths.values()
+            for step in path
+        )
+
+    def subgraph(self, keep: Tensor) -> 'Graph':
+        """Keeps the features and edges of some nodes, renumbered, and puts
+        the edges with the features. Labels and masks do not come along.
+        """
+        out, nodes = copy.copy(self), keep.nonzero()[:, 0]
+        out.__dict__.pop('views', None)
+        out.store, out.num_nodes = {}, len(nodes)
+        out.modalities = {
+            name: modality.select(nodes)
+            for name, modality in self.modalities.items()
+        }
+        device = next(iter(out.modalities.values())).source.device
+        paths = {
+            name: [_restrict(step, keep, device) for step in path]
+            for name, path in self.paths.items()
+        }
+        # A view that only the dropped nodes used must leave no trace.
+        out.paths = {
+            name: path
+            for name, path in paths.items()
+            if all(len(step.edges.source) for step in path)
+        }
+        out.paths = out.paths or dict([next(iter(paths.items()))])
+        return out
+
+
+def touching(step: Step, mask: Tensor) -> Tensor:
+    """Which edges have an end at a target node under :obj:`mask`."""
+    source, target = step.edges[:2]
+    mask = mask.to(source.device)
+    ends = [
+        mask.index_select(0, end)
+        for end, is_target in (
+            (source, step.leaves_target),
+            (target, step.enters_target),
+        )
+        if is_target
+    ]
+    if not ends:
+        return torch.zeros_like(source, dtype=torch.bool)
+    return ends[0].logical_or_(ends[-1])
+
+
+def _restrict(step: Step, keep: Tensor, device: torch.device) -> Step:
+    source, target, weight, (height, width) = step.edges
+    if not bool(keep.all()):
+        source, target, weight, _ = step.edges.select(
+            (~touching(step, ~keep)).nonzero()[:, 0]
+        )
+        rank = keep.to(source.device).cumsum(0) - 1
+        if step.leaves_target:
+            source, height = rank.index_select(0, source), int(keep.sum())
+        if step.enters_target:
+            target, width = rank.index_select(0, target), int(keep.sum())
+    return step._replace(
+        edges=Edges(
+            source.to(device),
+            target.to(device),
+            None if weight is None else weight.to(device),
+            (height, width),
+        )
+    )

@@ -1,0 +1,115 @@
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Batch, Data, HeteroData
+from torch_geometric.data.storage import BaseStorage
+
+from .features import as_tensor, modality_names
+
+AnyData = Data | HeteroData
+MAX_NODES = 2**31 - 1
+
+
+def target_type(data: AnyData, node_type: str | None) -> str | None:
+    """The node type that is embedded or classified; :obj:`None` if flat."""
+    if not isinstance(data, Data | HeteroData):
+        raise TypeError(
+            f"Expected a 'Data' or 'HeteroData' graph "
+            f"(got '{type(data).__name__}')"
+        )
+    types = data.node_types if isinstance(data, HeteroData) else []
+    if node_type is not None:
+        if node_type not in types:
+            raise ValueError(
+                f"The graph has no node type '{node_type}' (found {types})"
+            )
+        return node_type
+    if isinstance(data, Data):
+        return None
+    labelled = [name for name in types if 'y' in data[name]]
+    featured = [name for name in types if modality_names(data[name])]
+    for candidates in (types, labelled, featured):
+        if len(candidates) == 1:
+            return candidates[0]
+    raise ValueError(
+        f"Cannot tell the target among the node types {types}. Pass 'node_type'"
+    )
+
+
+def node_store(data: AnyData, node_type: str | None) -> BaseStorage:
+    return data.stores[0] if node_type is None else data[node_type]
+
+
+def count_nodes(data: AnyData, node_type: str | None) -> int:
+    """Trusts node attributes before edges, which miss isolated nodes."""
+    store: Mapping[str, Any] = {}
+    if node_type is None or node_type in data.node_types:
+        store = node_store(data, node_type)
+    count = store.get('num_nodes')
+    if count is None:
+        count = next(
+            (
+                (*as_tensor(store[key], key).shape, 1)[0]
+                for key in [
+                    *modality_names(store),
+                    'y',
+                    'cold_mask',
+                    'val_mask',
+                ]
+                if store.get(key) is not None
+            ),
+            None,
+        )
+    if count is None:
+        count = max(_seen_in_edges(data, node_type), default=0)
+    if count > MAX_NODES:
+        raise ValueError(
+            f"The graph has {count:,} nodes, and the limit is "
+            f"{MAX_NODES:,}. Number them from zero without gaps"
+        )
+    return int(count)
+
+
+def _seen_in_edges(data: AnyData, node_type: str | None) -> list[int]:
+    counts = []
+    for store in data.edge_stores:
+        ends = (None, None) if node_type is None else store._key[::2]
+        for side in (side for side in (0, 1) if ends[side] == node_type):
+            if 'adj_t' in store:
+                counts.append(store.adj_t.size(1 - side))
+            elif 'edge_index' in store and store.edge_index.numel() > 0:
+                counts.append(int(store.edge_index[side].max()) + 1)
+    return counts
+
+
+def read_labels(store: Mapping[str, Any], num_nodes: int) -> Tensor | None:
+    """Returns :obj:`y` as a long vector, with -1 for unlabelled nodes."""
+    if store.get('y') is None:
+        return None
+    y = as_tensor(store['y'], 'y')
+    if y.shape == (num_nodes, 1):
+        y = y[:, 0]
+    if y.shape != (num_nodes,):
+        raise ValueError(
+            f"'y' must hold one class for each of {num_nodes} "
+            f"nodes (got shape {list(y.shape)}); multi-label and "
+            f"one-hot targets are not supported"
+        )
+    if y.is_floating_point():
+        y = torch.where(y.isnan(), -1, y)
+        if bool((y.frac() != 0).any()):
+            raise ValueError(
+                "'y' must hold whole class ids, but has fractions or inf"
+            )
+    return y.long().clamp(min=-1)
+
+
+def read_class_names(data: AnyData, store: BaseStorage) -> list[str] | None:
+    names = store.get('class_names', data.stores[0].get('class_names'))
+    if names is None:
+        return None
+    if isinstance(data, Batch):
+        names = names[0]
+    return [str(name) for name in names]

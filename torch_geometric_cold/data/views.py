@@ -1,0 +1,194 @@
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch_geometric.data import HeteroData
+
+from torch_geometric_cold.utils import Edges
+
+from .edges import (
+    edge_stores,
+    end_types,
+    read_edge_type,
+    read_edges,
+    write_edges,
+)
+from .nodes import AnyData
+
+#: The mark that :class:`HighOrderProximity` leaves on a graph.
+PROXIMITY_MARK = 'proximity_order'
+MAX_VIEWS = 256
+
+Metapath = Sequence[tuple[str, ...]]
+Rewrite = Callable[[Edges], tuple[Edges, Tensor | None]]
+
+
+class Step(NamedTuple):
+    """One relation on the way from a target node to its neighbours."""
+
+    edges: Edges
+    leaves_target: bool = True
+    enters_target: bool = True
+
+    def reverse(self) -> 'Step':
+        return Step(
+            self.edges.reverse(), self.enters_target, self.leaves_target
+        )
+
+
+def read_views(
+    data: AnyData, node_type: str | None, metapaths: Sequence[Metapath] | None
+) -> dict[str, list[Step]]:
+    """Returns each view's path by name, in an order that does not depend on
+    how the graph was built.
+    """
+    if node_type is not None:
+        views = _hetero_views(data, node_type, metapaths or [])
+    elif metapaths:
+        raise ValueError("'metapaths' needs a 'HeteroData' graph")
+    else:
+        views = {}
+        for store in edge_stores(data):
+            edges = read_edges(data, store)
+            for kind, part in _split(
+                edges, read_edge_type(store, len(edges.source))
+            ):
+                views[str(kind)] = [
+                    Step(edges if part is None else edges.select(part))
+                ]
+    if not views:
+        raise ValueError(
+            "The graph has no view: its target nodes have no "
+            "'edge_index' or 'adj_t', not even an empty one"
+        )
+    return views
+
+
+def rewrite_direct_views(
+    data: AnyData,
+    node_type: str | None,
+    rewrite: Rewrite,
+    keep_attributes: bool,
+) -> None:
+    """Replaces each direct view with :obj:`rewrite` of it, which also tells
+    the old edge behind each new one, or :obj:`None` if none moved.
+    """
+    stores = [
+        store
+        for store in edge_stores(data)
+        if end_types(store) == (node_type, node_type)
+    ]
+    if not stores:
+        raise ValueError(
+            "The graph has no direct view, that is, no edges from target "
+            "nodes to target nodes. 'AddMetaPaths' builds one from a view "
+            "through other nodes"
+        )
+
+    for store in sorted(stores, key=lambda store: store._key):
+        edges = read_edges(data, store)
+        edge_type = read_edge_type(store, len(edges.source))
+        results, origins, kinds = [], [], []
+        for kind, part in _split(edges, edge_type):
+            new, origin = rewrite(edges if part is None else edges.select(part))
+            results.append(new)
+            if keep_attributes:
+                if origin is None:
+                    origin = torch.arange(
+                        len(new.source), device=new.source.device
+                    )
+                origins.append(origin if part is None else part[origin])
+            elif edge_type is not None:
+                kinds.append(torch.full_like(new.source, kind))
+        weight = None
+        if any(new.weight is not None for new in results):
+            weight = _join([new.weight_or_ones() for new in results])
+        edges = Edges(
+            _join([new.source for new in results]),
+            _join([new.target for new in results]),
+            weight,
+            edges.size,
+        )
+        write_edges(
+            data,
+            store,
+            edges,
+            _join(origins) if origins else None,
+            _join(kinds) if kinds else None,
+        )
+
+
+def _join(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+
+def _split(
+    edges: Edges, edge_type: Tensor | None
+) -> list[tuple[int, Tensor | None]]:
+    if edge_type is None or len(edges.source) == 0:
+        return [(0, None)]
+    sorted_type, order = edge_type.sort(stable=True)
+    kinds, counts = sorted_type.unique_consecutive(return_counts=True)
+    if len(kinds) > MAX_VIEWS:
+        raise ValueError(
+            f"'edge_type' names {len(kinds):,} views, and the "
+            f"limit is {MAX_VIEWS}"
+        )
+    return list(zip(kinds.tolist(), order.split(counts.tolist()), strict=True))
+
+
+def _hetero_views(
+    data: HeteroData, target: str, metapaths: Sequence[Metapath]
+) -> dict[str, list[Step]]:
+    types = sorted(store._key for store in edge_stores(data))
+    reached = {end for start, _, end in types if start == target}
+    paths = [[(key, False)] for key in types if key[0] == target]
+    # An incoming relation is usually an outgoing one in reverse.
+    paths += [
+        [(key, True)]
+        for key in types
+        if key[2] == target and key[0] not in reached
+    ]
+    paths += [_resolve(metapath, types, target) for metapath in metapaths]
+
+    def step(key: tuple[str, str, str], backward: bool) -> Step:
+        out = Step(
+            read_edges(data, data[key]), key[0] == target, key[2] == target
+        )
+        return out.reverse() if backward else out
+
+    views = {}
+    for path in paths:
+        steps = [step(*hop) for hop in path]
+        if not steps[-1].enters_target:
+            steps += [step.reverse() for step in reversed(steps)]
+        views[', '.join('__'.join(key) for key, _ in path)] = steps
+    return views
+
+
+def _resolve(
+    metapath: Metapath, types: list[tuple[str, str, str]], target: str
+) -> list[tuple[tuple[str, str, str], bool]]:
+    """Finds each hop's edge type, and whether it is walked backward."""
+    path, at = [], target
+    for hop in map(tuple, metapath):
+        if len(hop) not in (2, 3) or hop[0] != at:
+            raise ValueError(
+                f"The metapath {metapath} must go on from "
+                f"'{at}' with an edge type (got {hop})"
+            )
+        found = [(key, False) for key in types if hop in (key, key[::2])]
+        found = found or [
+            (key, True) for key in types if hop[::-1] in (key, key[::2])
+        ]
+        if len(found) != 1:
+            raise ValueError(
+                f"{hop} in 'metapaths' must name one of the edge "
+                f"types {types}, but fits {len(found)}"
+            )
+        path.append(found[0])
+        at = hop[-1]
+    if not path:
+        raise ValueError("'metapaths' holds an empty path")
+    return path

@@ -1,0 +1,335 @@
+import copy
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, TypeVar
+
+import torch
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+from torch_geometric.data import Data, HeteroData
+
+from torch_geometric_cold.data import Graph
+from torch_geometric_cold.data.features import Modality
+from torch_geometric_cold.data.files import PathLike
+from torch_geometric_cold.data.nodes import AnyData
+from torch_geometric_cold.data.views import Metapath
+from torch_geometric_cold.utils import (
+    View,
+    blocks,
+    require_at_least,
+    require_choice,
+)
+
+from .checkpoint import Checkpoint
+from .export import export_onnx
+from .inputs import read_batch, read_index, read_nodes
+from .networks import Network
+from .runtime import Runtime, is_writer, pick_device
+from .storage import load_model, save_model, to_json
+from .training import History, Objective, Schedule, train
+
+Self = TypeVar('Self', bound='ColdStartEstimator')
+#: Prediction reads about this many values at a time.
+BATCH_ELEMENTS = 2**20
+
+
+class ColdStartEstimator(BaseEstimator, ABC):
+    """What the two estimators share."""
+
+    _network_class: ClassVar[type[Network]]
+    #: For each recipe, the settings that stand in for :obj:`None`.
+    _recipes: ClassVar[dict[str, dict[str, Any]]]
+
+    seed: int | None
+    device: str | torch.device | None
+    verbose: bool
+    recipe: str
+    precision: str
+    warm_start: bool
+    node_type: str | None
+    metapaths: Sequence[Metapath] | None
+
+    network_: Any
+    #: The losses and validation scores of each epoch.
+    history_: History
+    #: The node type that was fitted, or :obj:`None` for a flat graph.
+    node_type_: str | None
+    #: The names of the views that were fitted.
+    views_: list[str]
+
+    def fit(
+        self: Self, data: AnyData, *, checkpoint: PathLike | None = None
+    ) -> Self:
+        """Learns from the nodes outside :obj:`cold_mask`, and leaves
+        :obj:`data` untouched. Under :obj:`torchrun`, every process must make
+        this call with the same graph.
+
+        Args:
+            data: The graph.
+            checkpoint: A file that is written after each epoch and removed at
+                the end. If it is there, the fit resumes from it.
+        """
+        settings = self._settings()
+        graph = Graph(data, self.node_type, self.metapaths)
+        cold = graph.mask('cold_mask')
+        if cold is None:
+            cold = torch.zeros(graph.num_nodes, dtype=torch.bool)
+        elif graph.mixed_by is not None and graph.has_edges_at(cold):
+            raise ValueError(
+                f"Cold nodes have edges and have leaked through "
+                f"'{graph.mixed_by}'. Apply 'ColdStartSplit(from_masks=True)' "
+                f"before it"
+            )
+        if bool(cold.all()):
+            raise ValueError("The graph has no nodes outside 'cold_mask'")
+        if self._continues:
+            read_nodes(graph, self.network_.widths)
+            if list(graph.modalities) != list(self.network_.widths):
+                raise ValueError(
+                    f"'warm_start' needs all of the modalities "
+                    f"{list(self.network_.widths)}"
+                )
+
+        saved = None if checkpoint is None else Checkpoint(checkpoint)
+        seed = saved.seed if saved and self.seed is None else self.seed
+        runtime = Runtime.start(seed, self.device, self.precision, self.verbose)
+        # A fit that fails must leave the last one's model in place.
+        fitting = copy.copy(self)
+        with torch.inference_mode(False), torch.enable_grad():
+            fitting._fit(graph, cold.cpu(), settings, runtime, saved)
+        fitting.node_type_ = graph.node_type
+        vars(self).update(vars(fitting))
+        if saved is not None:
+            saved.remove()
+        return self
+
+    def save(self, path: PathLike) -> None:
+        """Writes the model atomically. Under :obj:`torchrun`, only the first
+        process does.
+        """
+        check_is_fitted(self)
+        if is_writer():
+            fitted = {
+                key: value
+                for key, value in vars(self).items()
+                if key.endswith('_') and key != 'network_'
+            }
+            save_model(
+                path,
+                self.network_,
+                estimator=type(self).__name__,
+                output=self.network_.output_name,
+                params=self.get_params(),
+                fitted=fitted,
+            )
+
+    @classmethod
+    def load(
+        cls: type[Self],
+        path: PathLike,
+        device: str | torch.device | None = None,
+    ) -> Self:
+        """Reads a saved model onto :obj:`device`, by default CUDA if there is
+        one. A file cannot run code.
+        """
+        network, header = load_model(path, cls._network_class)
+        self = cls(**{**header['params'], 'device': device})
+        self._restore(header['fitted'])
+        self.network_ = network.to(pick_device(device))
+        return self
+
+    def export_onnx(self, path: PathLike) -> None:
+        """Writes the cold-node model, scaling included, as one ONNX file.
+        Its inputs are each modality, float32 ``[nodes, d]``, and its
+        ``<modality>_missing`` mask, bool ``[nodes]``. Needs the ``onnx``
+        extra.
+        """
+        check_is_fitted(self)
+        if is_writer():
+            export_onnx(
+                self.network_,
+                path,
+                {
+                    name: to_json(getattr(self, f'{name}_'))
+                    for name in ('classes', 'class_names')
+                    if hasattr(self, f'{name}_')
+                },
+            )
+
+    @abstractmethod
+    def _fit(
+        self,
+        graph: Graph,
+        cold: Tensor,
+        settings: dict[str, Any],
+        runtime: Runtime,
+        checkpoint: Checkpoint | None,
+    ) -> None:
+        """Sets the fitted attributes."""
+
+    @abstractmethod
+    def _with_edges(
+        self, modalities: list[Modality], views: list[View], nodes: Tensor
+    ) -> Tensor:
+        """Returns the result for nodes that have neighbours."""
+
+    def _restore(self, fitted: dict[str, Any]) -> None:
+        vars(self).update(
+            {
+                key: value
+                for key, value in fitted.items()
+                if key.endswith('_') and key[0] != '_'
+            }
+        )
+
+    @property
+    def _continues(self) -> bool:
+        return self.warm_start and hasattr(self, 'network_')
+
+    def _settings(self) -> dict[str, Any]:
+        require_choice(self._recipes, recipe=self.recipe)
+        settings = dict(self._recipes[self.recipe])
+        settings |= {
+            key: value
+            for key, value in self.get_params().items()
+            if key in settings and value is not None
+        }
+        require_at_least(
+            1,
+            **{
+                key: settings[key]
+                for key in ('epochs', 'batch_size', 'patience')
+                if settings[key] is not None
+            },
+        )
+        return settings
+
+    def _train(
+        self,
+        objective: Objective,
+        schedule: Schedule,
+        runtime: Runtime,
+        checkpoint: Checkpoint | None,
+        graph: Graph,
+        validate: Any = None,
+        labels: Sequence[Tensor] = (),
+    ) -> None:
+        if checkpoint is not None:
+            # The scalers' statistics stand for the features.
+            ends = [
+                end
+                for path in graph.paths.values()
+                for step in path
+                for end in step.edges[:3]
+                if isinstance(end, Tensor)
+            ]
+            digest = hashlib.sha256()
+            for tensor in (*ends, *labels, *self.network_.buffers()):
+                digest.update(tensor.cpu().contiguous().numpy().data)
+            checkpoint.claim(
+                seed=runtime.seed,
+                data=digest.hexdigest(),
+                settings=to_json([type(self).__name__, self._settings()]),
+            )
+            if runtime.agree(bool(checkpoint.saved)) != bool(checkpoint.saved):
+                raise ValueError("Every process must see the same checkpoint")
+        self.history_ = train(
+            objective, schedule, runtime, validate, checkpoint
+        )
+
+    def _as_graph(self, nodes: Any) -> Any:
+        if not isinstance(nodes, Data | HeteroData):
+            return nodes
+        if isinstance(nodes, Data):
+            return Graph(nodes)
+        return Graph(nodes, self.node_type_, self.metapaths)
+
+    @torch.no_grad()
+    def _infer(self, nodes: Any, use_edges: bool, index: Any) -> Tensor:
+        check_is_fitted(self)
+        nodes = self._as_graph(nodes)
+        modalities = read_nodes(nodes, self.network_.widths)
+        index = read_index(index, len(modalities[0]))
+        out = self._from_features(modalities, index)
+        if use_edges:
+            views = self._read_views(nodes)
+            index = index.to(views[0].loop.device)
+            warm = torch.stack([view.has_neighbors(index) for view in views])
+            where = warm.any(0).nonzero()[:, 0]
+            if len(where) > 0:
+                out[where.to(out.device)] = self._with_edges(
+                    modalities, views, index[where]
+                ).to(out.device)
+        return out
+
+    def _from_features(
+        self, modalities: list[Modality], index: Tensor
+    ) -> Tensor:
+        def predict(part: slice) -> Tensor:
+            return self.network_(
+                *read_batch(modalities, index[part], self.network_.device)
+            )
+
+        home = next(
+            (
+                m.source.device
+                for m in modalities
+                if m.source.device.type != 'cpu'
+            ),
+            torch.device('cpu'),
+        )
+        return self._stream(predict, len(index), home)
+
+    def _stream(
+        self,
+        compute: Callable[[slice], Tensor],
+        count: int,
+        device: torch.device,
+    ) -> Tensor:
+        """Fills a result batch by batch, in float32 whatever the caller's
+        autocast, so that a node's result does not depend on its batch.
+        """
+        on_cpu = self.network_.device.type == 'cpu'
+        cost = min(max(sum(self.network_.widths.values()), 512), 2**13)
+        budget = BATCH_ELEMENTS * (1 if on_cpu else 32)
+        first, *rest = list(blocks(count, cost, budget)) or [slice(0, 0)]
+        with torch.autocast(self.network_.device.type, enabled=False):
+            head = compute(first)
+            out = head.new_empty(count, head.size(1), device=device)
+            out[first] = head
+            for part in rest:
+                out[part] = compute(part)
+        return out
+
+    def _read_views(self, graph: Any) -> list[View]:
+        if not isinstance(graph, Graph):
+            raise ValueError(
+                "'use_edges=True' needs a graph, not features alone"
+            )
+        views = [
+            graph.views[name] for name in self.views_ if name in graph.views
+        ]
+        if not views:
+            raise ValueError(
+                f"The graph has the views {list(graph.views)}, "
+                f"but the model was fitted on {self.views_}"
+            )
+        return views
+
+    def _frame(self, nodes: Any, index: Any, columns: dict[Any, Any]) -> Any:
+        import pandas as pd
+
+        nodes = self._as_graph(nodes)
+        count = len(read_nodes(nodes, self.network_.widths)[0])
+        ids = range(count)
+        if isinstance(nodes, Graph):
+            ids = nodes.store.get('node_id', ids)
+        ids = ids.tolist() if isinstance(ids, Tensor) else ids
+        return pd.DataFrame(
+            columns,
+            pd.Index(
+                [ids[i] for i in read_index(index, count).tolist()], name='id'
+            ),
+        )

@@ -1,0 +1,433 @@
+import copy
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy.optimize import minimize_scalar
+from torch import Tensor
+from torch.nn import Module
+
+from torch_geometric_cold.data import Graph
+from torch_geometric_cold.data.features import Modality
+from torch_geometric_cold.data.views import Metapath
+from torch_geometric_cold.utils import View, sample_rows
+
+from .base import ColdStartEstimator
+from .checkpoint import Checkpoint
+from .classifier_objective import ClassifierObjective
+from .inputs import SAMPLE_SIZE, read_batch, sparsify
+from .networks import ClassifierNetwork
+from .runtime import Runtime
+from .soft_labels import soft_labels
+from .supervision import read_supervision
+from .tokens import HopTokens, fit_scaler, hop_tokens_at
+from .training import INITIALIZE, PREPARE, Schedule, epochs_for
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+STEPS = 450
+
+
+class ColdStartClassifier(ColdStartEstimator):
+    r"""Learns to classify a node from its features alone, whichever of them
+    it has, with :class:`~torch_geometric_cold.nn.NTSFormer`.
+
+    It learns from the labels under :obj:`train_mask`, and stops early and
+    calibrates its probabilities on :obj:`val_mask`. Without that mask it
+    holds out cold validation nodes of its own. A setting left at :obj:`None`
+    follows the recipe.
+
+    Args:
+        seed: Fixes the fit. Without it, :func:`torch.manual_seed` does.
+        device: By default CUDA if there is one.
+        verbose: Whether to show a progress bar.
+        recipe: ``'default'`` trains on soft labels for all warm nodes, and
+            ``'paper'`` on the labels alone, with the paper's settings.
+        hidden_channels: The width of the Transformer.
+        num_hops: The number of neighbour tokens for each modality. By default
+            two, or as many as the graph already has.
+        num_layers: The number of Transformer layers.
+        num_experts: The number of routed experts.
+        epochs: The most passes over the nodes. By default it follows the size
+            of the graph.
+        patience: Stops after this many epochs without a better validation
+            score.
+        batch_size: The nodes in a step, over all processes.
+        lr: The learning rate.
+        teaching: The weight of the self-teaching loss.
+        precision: ``'auto'`` trains in bfloat16 where the hardware has it,
+            and ``'float32'`` never does.
+        warm_start: Whether :meth:`fit` continues, briefly, from the fitted
+            model.
+        node_type: The target node type, where it cannot be told.
+        metapaths: Further views, each a list of edge types.
+    """
+
+    _network_class = ClassifierNetwork
+    _recipes = {
+        'default': dict(
+            hidden_channels=128,
+            num_hops=None,
+            num_layers=2,
+            num_experts=6,
+            epochs=None,
+            patience=10,
+            batch_size=None,
+            lr=3e-3,
+            weight_decay=0.05,
+            dropout=0.1,
+            input_dropout=0.0,
+            feature_dropout=0.4,
+            modality_dropout=0.3,
+            teaching=0.5,
+            teacher_share=0.25,
+            average=0.98,
+        ),
+        'paper': dict(
+            hidden_channels=512,
+            num_hops=None,
+            num_layers=2,
+            num_experts=6,
+            epochs=300,
+            patience=20,
+            batch_size=512,
+            lr=2e-3,
+            weight_decay=0.01,
+            dropout=0.5,
+            input_dropout=0.2,
+            feature_dropout=0.0,
+            modality_dropout=0.25,
+            teaching=1.0,
+            teacher_share=1.0,
+            average=0.0,
+        ),
+    }
+
+    #: The class ids that training saw, in the order of the probabilities.
+    classes_: np.ndarray
+    #: The name of each of those, if the graph has names.
+    class_names_: list[str] | None
+
+    def __init__(
+        self,
+        seed: int | None = None,
+        device: str | torch.device | None = None,
+        verbose: bool = True,
+        *,
+        recipe: str = 'default',
+        hidden_channels: int | None = None,
+        num_hops: int | None = None,
+        num_layers: int | None = None,
+        num_experts: int | None = None,
+        epochs: int | None = None,
+        patience: int | None = None,
+        batch_size: int | None = None,
+        lr: float | None = None,
+        teaching: float | None = None,
+        precision: str = 'auto',
+        warm_start: bool = False,
+        node_type: str | None = None,
+        metapaths: Sequence[Metapath] | None = None,
+    ) -> None:
+        self.seed = seed
+        self.device = device
+        self.verbose = verbose
+        self.recipe = recipe
+        self.hidden_channels = hidden_channels
+        self.num_hops = num_hops
+        self.num_layers = num_layers
+        self.num_experts = num_experts
+        self.epochs = epochs
+        self.patience = patience
+        self.batch_size = batch_size
+        self.lr = lr
+        self.teaching = teaching
+        self.precision = precision
+        self.warm_start = warm_start
+        self.node_type = node_type
+        self.metapaths = metapaths
+
+    def predict_proba(
+        self, nodes: Any, *, use_edges: bool = False, index: Any = None
+    ) -> Tensor:
+        """Returns each node's probability of each class in :obj:`classes_`.
+
+        Args:
+            nodes: A matrix, a dict of modalities, or a graph.
+            use_edges: Whether a node that has edges also gets the teacher's
+                prediction, which uses its neighbours.
+            index: The nodes wanted, as positions or a mask. By default all.
+        """
+        return self._infer(nodes, use_edges, index)
+
+    def predict(
+        self, nodes: Any, *, use_edges: bool = False, index: Any = None
+    ) -> Tensor:
+        """Returns each node's likeliest class, as an id of :obj:`y`."""
+        best = self._infer(nodes, use_edges, index).argmax(1)
+        return torch.tensor(self.classes_, device=best.device)[best]
+
+    def predict_frame(
+        self, nodes: Any, *, use_edges: bool = False, index: Any = None
+    ) -> 'pd.DataFrame':
+        """Returns a table indexed by :obj:`node_id`, with each node's
+        ``prediction`` and a column ``p(<class>)`` for each class.
+        """
+        proba = self._infer(nodes, use_edges, index).cpu().numpy()
+        names = self.class_names_ or self.classes_.tolist()
+        return self._frame(
+            nodes,
+            index,
+            {
+                'prediction': [names[i] for i in proba.argmax(1)],
+                **{
+                    f'p({name})': p
+                    for name, p in zip(names, proba.T, strict=True)
+                },
+            },
+        )
+
+    def _fit(
+        self,
+        graph: Graph,
+        cold: Tensor,
+        settings: dict[str, Any],
+        runtime: Runtime,
+        checkpoint: Checkpoint | None,
+    ) -> None:
+        generator, continues = runtime.generator(PREPARE), self._continues
+        labels = read_supervision(graph, cold, generator)
+        names = graph.class_names
+        names = names and [names[i] for i in labels.classes.tolist()]
+        warm = graph.subgraph(~labels.cold)
+        views = list(warm.views.values())
+        network = (
+            self._resume(names or labels.classes.tolist(), runtime)
+            if continues
+            else self._start(warm, len(labels.classes), settings, runtime)
+        )
+        self.network_, self.views_ = (
+            network.to(runtime.device),
+            list(warm.views),
+        )
+        self.classes_, self.class_names_ = labels.classes.numpy(), names
+
+        modalities = list(
+            map(sparsify, warm.modalities.values(), network.scalers)
+        )
+        hops = [
+            HopTokens(modality, scaler, views, network.model.num_hops)
+            for modality, scaler in zip(
+                modalities, network.scalers, strict=True
+            )
+        ]
+        home = modalities[0].source.device
+        target = labels.train[~labels.cold].to(home)
+        if self.recipe == 'default':
+            target = soft_labels(
+                lambda nodes: self._sources(modalities, hops, nodes),
+                views,
+                target,
+                len(self.classes_),
+                generator,
+            )
+        # A validation node that the student has met no longer looks cold.
+        nodes = (labels.val[~labels.cold] < 0).nonzero()[:, 0].to(home)
+        objective = ClassifierObjective(
+            network, modalities, hops, target, nodes, settings
+        )
+
+        size = settings['batch_size'] or min(max(len(nodes) // 256, 256), 2048)
+        epochs = settings['epochs'] or epochs_for(
+            STEPS, len(nodes), size, 8, 100
+        )
+        if continues and self.epochs is None:
+            epochs = max(epochs // 4, 1)
+        schedule = Schedule(
+            epochs,
+            size,
+            settings['lr'],
+            settings['weight_decay'],
+            settings['patience'],
+            self.recipe == 'default',
+            settings['average'],
+        )
+
+        val = sample_rows(
+            (labels.val >= 0).nonzero()[:, 0], SAMPLE_SIZE, generator
+        )
+        y = labels.val[val]
+
+        def student(model: Module) -> Tensor:
+            def predict(part: slice) -> Tensor:
+                xs, missing = read_batch(
+                    list(graph.modalities.values()), val[part], network.device
+                )
+                return model(
+                    network.own_tokens(xs, missing), None, missing
+                ).student
+
+            return self._stream(predict, len(val), y.device)
+
+        def validate(model: Module) -> dict[str, float]:
+            return _scores(student(model), y, self.recipe == 'default')
+
+        self._train(
+            objective,
+            schedule,
+            runtime,
+            checkpoint,
+            warm,
+            validate if len(val) else None,
+            [labels.train],
+        )
+        if len(val) > 0:
+            with torch.no_grad():
+                network.temperature.fill_(
+                    _temperature(student(network.model), y)
+                )
+
+    def _start(
+        self,
+        graph: Graph,
+        num_classes: int,
+        settings: dict[str, Any],
+        runtime: Runtime,
+    ) -> ClassifierNetwork:
+        generator = runtime.generator(INITIALIZE)
+        scalers = {
+            name: fit_scaler(
+                modality,
+                list(graph.views.values()),
+                self.recipe == 'default',
+                generator,
+            )
+            for name, modality in graph.modalities.items()
+        }
+        given = [
+            m.source_hops.size(1)
+            for m in graph.modalities.values()
+            if m.source_hops is not None
+        ]
+        num_hops = settings['num_hops']
+        return ClassifierNetwork(
+            scalers,
+            {
+                'in_channels': [
+                    scaler.out_width for scaler in scalers.values()
+                ],
+                'out_channels': num_classes,
+                'num_hops': min(given, default=2)
+                if num_hops is None
+                else num_hops,
+                **{
+                    key: settings[key]
+                    for key in (
+                        'hidden_channels',
+                        'num_layers',
+                        'num_experts',
+                        'dropout',
+                        'input_dropout',
+                        'modality_dropout',
+                    )
+                },
+            },
+            generator,
+        )
+
+    def _resume(
+        self, classes: list[Any], runtime: Runtime
+    ) -> ClassifierNetwork:
+        """Copies the fitted network, with a fresh output for each new class.
+        Names tell classes apart, since a new table may number them anew.
+        """
+        old = self.network_
+        network = ClassifierNetwork(
+            copy.deepcopy(dict(zip(old.widths, old.scalers, strict=True))),
+            {**old.arguments, 'out_channels': len(classes)},
+            runtime.generator(INITIALIZE),
+        )
+        known = self.class_names_ or self.classes_.tolist()
+        rows = [i for i, name in enumerate(classes) if name in known]
+        state = network.model.state_dict()
+        for key, value in old.model.state_dict().items():
+            if '_head.2.' in key:
+                state[key][rows] = value.cpu()[
+                    [known.index(classes[i]) for i in rows]
+                ]
+            else:
+                state[key].copy_(value)
+        return network
+
+    def _sources(
+        self, modalities: list[Modality], hops: list[HopTokens], nodes: Tensor
+    ) -> list[Tensor]:
+        network = self.network_
+        own = network.own_tokens(*read_batch(modalities, nodes, network.device))
+        near = network.hop_tokens([table[nodes] for table in hops])
+        return [
+            x.to(nodes.device)
+            for x in (*own, *(x for h in near for x in h.unbind(1)))
+        ]
+
+    def _with_edges(
+        self, modalities: list[Modality], views: list[View], nodes: Tensor
+    ) -> Tensor:
+        network = self.network_
+        hops = [
+            hop_tokens_at(
+                modality, scaler, views, network.model.num_hops, nodes
+            )
+            for modality, scaler in zip(
+                modalities, network.scalers, strict=True
+            )
+        ]
+
+        def predict(part: slice) -> Tensor:
+            xs, missing = read_batch(modalities, nodes[part], network.device)
+            out = network.model(
+                network.own_tokens(xs, missing),
+                network.hop_tokens([h[part].to(network.device) for h in hops]),
+                missing,
+            )
+            return network.calibrate(out.teacher)
+
+        return self._stream(predict, len(nodes), nodes.device)
+
+    def _restore(self, fitted: dict[str, Any]) -> None:
+        super()._restore(fitted)
+        self.classes_ = np.array(self.classes_)
+
+
+def _scores(log_prob: Tensor, y: Tensor, smooth: bool) -> dict[str, float]:
+    """The score to raise comes first. Accuracy alone is a noisy guide on a
+    few hundred nodes, so the default also counts the calibrated Brier score.
+    """
+    accuracy = float((log_prob.argmax(1) == y).float().mean())
+    if not smooth:
+        return {'val_accuracy': accuracy}
+    proba = (log_prob / _temperature(log_prob, y)).softmax(1)
+    brier = (proba - F.one_hot(y, proba.size(1))).square().sum(1).mean()
+    return {
+        'val_score': 0.25 * accuracy - float(brier),
+        'val_accuracy': accuracy,
+    }
+
+
+def _temperature(log_prob: Tensor, y: Tensor) -> float:
+    # Platt's smoothing keeps a few easy nodes from claiming certainty.
+    def loss(log_temperature: float) -> float:
+        return float(
+            F.cross_entropy(
+                log_prob / np.exp(log_temperature),
+                y,
+                label_smoothing=1 / (len(y) + 2),
+            )
+        )
+
+    return float(
+        np.exp(minimize_scalar(loss, bounds=(-2, 3), options={'xatol': 1e-3}).x)
+    )

@@ -1,0 +1,160 @@
+"""The embedder's guide: what a node's features and each of its
+neighbourhoods agree on, found by canonical correlation without labels.
+"""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Generator, Tensor
+
+from torch_geometric_cold.data.features import Modality
+from torch_geometric_cold.nn.scaler import FeatureScaler
+from torch_geometric_cold.utils import (
+    SparseMatrix,
+    View,
+    blocks,
+    mean_over,
+    principal_basis,
+    sample_rows,
+    to_dense,
+)
+
+from .inputs import SAMPLE_SIZE, all_nodes
+
+COMPONENTS = 256
+ROUNDS = 2
+HOPS = 2
+RIDGE = 0.5
+OWN = 1.0
+POWER = 0.75
+SMOOTH = 1.0
+DIFFUSION_STEPS = 8
+
+
+def consensus(
+    modalities: Sequence[Modality],
+    scalers: Sequence[FeatureScaler],
+    views: Sequence[View],
+    width: int,
+    generator: Generator,
+) -> Tensor:
+    """Returns a unit row of :obj:`width` for each node."""
+    sample = sample_rows(all_nodes(modalities[0]), SAMPLE_SIZE, generator)
+    if all(map(_is_identity, modalities)):
+        own = _diffuse(views, generator)
+    else:
+        size = max(COMPONENTS // len(modalities), 64)
+        own = torch.cat(
+            [
+                _compress(modality, scaler, sample, size, generator)
+                for modality, scaler in zip(modalities, scalers, strict=True)
+            ],
+            dim=1,
+        )
+    own -= own.mean(0)
+
+    z = own
+    for _ in range(ROUNDS):
+        z = _agree(own, z, views, sample, width)
+    spread = z.std(0, correction=0)
+    z = z + SMOOTH * mean_over(F.normalize(view @ z) for view in views)
+    # Smoothing is to remove noise, not to favour the densest view's axes.
+    z = F.normalize(_standardize(z) * spread)
+
+    # Spread the axes, whose weights fall steeply, over all the columns.
+    mix = torch.linalg.qr(torch.randn(width, width, generator=generator)).Q
+    return z @ mix[: z.size(1)].to(z.device)
+
+
+def _agree(
+    own: Tensor, z: Tensor, views: Sequence[View], sample: Tensor, width: int
+) -> Tensor:
+    """One round of generalised CCA between :obj:`own` and each view's average
+    of :obj:`z`. An axis weighs more the better they agree on it.
+    """
+
+    def spread(view: View, x: Tensor) -> Tensor:
+        for _ in range(HOPS):
+            x = view @ x
+        return x
+
+    sources = [own[sample], *(spread(view, z)[sample] for view in views)]
+    widths = [source.size(1) for source in sources]
+    joint = torch.cat(sources, dim=1)
+    joint -= joint.mean(0)
+    covariance = (joint.t() @ joint).double()
+
+    whiteners, start = [], 0
+    for size in widths:
+        block = covariance[start : start + size, start : start + size]
+        value, vector = torch.linalg.eigh(block)
+        whiteners.append(
+            vector * (value.abs() + RIDGE * value[-1] + 1e-12).rsqrt()
+        )
+        block.zero_()  # A source's agreement with itself means nothing.
+        start += size
+    whiteners[0] = whiteners[0] * OWN
+    whiten = torch.block_diag(*whiteners)
+    value, vector = torch.linalg.eigh(whiten.t() @ covariance @ whiten)
+    count = min(width, own.size(1))
+    own_map, *maps = (whiten @ vector[:, -count:]).float().split(widths)
+
+    out = own @ own_map
+    for view, view_map in zip(views, maps, strict=True):
+        out += spread(view, z @ view_map)
+    weight = (value[-count:].clamp(min=0) / (value[-1] + 1e-12)).float()
+    return F.normalize(_standardize(out) * weight**POWER)
+
+
+def _standardize(z: Tensor) -> Tensor:
+    std, mean = torch.std_mean(z, 0, correction=0)
+    return (z - mean).div_(std + 1e-12)
+
+
+def _compress(
+    modality: Modality,
+    scaler: FeatureScaler,
+    sample: Tensor,
+    size: int,
+    generator: Generator,
+) -> Tensor:
+    def scaled(nodes: Tensor) -> Tensor | SparseMatrix:
+        rows = modality.rows(nodes).to(scaler.scale.device)
+        missing = modality.missing[nodes].to(rows.device)
+        return scaler(rows, missing).to(nodes.device)
+
+    basis, nodes = None, all_nodes(modality)
+    if modality.width > size:
+        basis = principal_basis(scaled(sample), size, generator)
+    out = torch.empty(
+        len(nodes), min(size, modality.width), device=nodes.device
+    )
+    for part in blocks(len(nodes), min(modality.width, 2**12)):
+        rows = scaled(nodes[part])
+        out[part] = to_dense(rows) if basis is None else rows @ basis
+    return out
+
+
+def _is_identity(modality: Modality) -> bool:
+    """Features that no two nodes share only name the nodes."""
+    if not isinstance(modality.source, SparseMatrix):
+        return False
+    rows = modality.rows(all_nodes(modality))
+    assert isinstance(rows, SparseMatrix)
+    return bool((rows.col[rows.value != 0].bincount() <= 1).all())
+
+
+def _diffuse(views: Sequence[View], generator: Generator) -> Tensor:
+    """Makes features from the structure: the slow modes of a walk that may
+    change view at each step.
+    """
+    count = views[0].num_nodes
+    z = torch.randn(count, min(COMPONENTS, count), generator=generator).to(
+        views[0].loop.device
+    )
+    for step in range(3 * DIFFUSION_STEPS):
+        if step == 2 * DIFFUSION_STEPS:
+            z = torch.linalg.qr(z).Q
+        z = mean_over(view @ z for view in views)
+    return F.normalize(z)

@@ -1,0 +1,303 @@
+import copy
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from torch_geometric_cold.data import Graph
+from torch_geometric_cold.data.features import Modality
+from torch_geometric_cold.data.nodes import AnyData
+from torch_geometric_cold.data.views import Metapath
+from torch_geometric_cold.nn.scaler import FeatureScaler
+from torch_geometric_cold.utils import (
+    View,
+    mean_over,
+    require_at_least,
+    require_choice,
+    sample_rows,
+)
+
+from .base import ColdStartEstimator
+from .checkpoint import Checkpoint
+from .consensus import consensus
+from .embedder_objective import EmbedderObjective
+from .inputs import SAMPLE_SIZE, all_nodes, present_sample, sparsify
+from .networks import EmbedderNetwork
+from .runtime import Runtime
+from .training import INITIALIZE, PREPARE, Schedule, epochs_for
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+STEPS = 400
+
+
+class ColdStartEmbedder(ColdStartEstimator):
+    r"""Learns, without labels, to embed a node from its features alone, with
+    :class:`~torch_geometric_cold.nn.CoCoMG`. The loss is
+
+    .. math::
+        \alpha \, \text{local} + \beta \, (\text{consistency} + \gamma \,
+        \text{decorrelation}) + \text{guide},
+
+    where the last term pulls towards what a node's features and
+    neighbourhoods agree on. A setting left at :obj:`None` follows the recipe.
+
+    Args:
+        seed: Fixes the fit. Without it, :func:`torch.manual_seed` does.
+        device: By default CUDA if there is one.
+        verbose: Whether to show a progress bar.
+        recipe: ``'default'``, or ``'paper'`` for the paper's objective and
+            its settings for ACM.
+        channels: The width of each layer. The last is the embedding's.
+        epochs: The most passes over the nodes. By default it follows the size
+            of the graph.
+        patience: Stops after this many epochs without a lower loss.
+        lr: The learning rate.
+        dropout: The dropout rate on the features.
+        order: The power of :math:`\hat{A}` that gives :math:`W`.
+        proximity: ``'walks'`` samples :math:`W` in mini-batches, and
+            ``'exact'`` forms it and encodes every node in each step.
+        num_rows: The rows of :math:`W` that a step samples.
+        tau: The local term's inverse temperature.
+        alpha: The weight of the local term.
+        beta: The weight of the two correlation terms.
+        gamma: The weight of decorrelation within those.
+        guide: The weight of the guide.
+        precision: ``'auto'`` trains in bfloat16 where the hardware has it,
+            and ``'float32'`` never does.
+        warm_start: Whether :meth:`fit` continues, briefly, from the fitted
+            model.
+        node_type: The target node type, where it cannot be told.
+        metapaths: Further views, each a list of edge types.
+    """
+
+    _network_class = EmbedderNetwork
+    _recipes = {
+        'default': dict(
+            channels=(256, 64),
+            epochs=None,
+            patience=20,
+            batch_size=512,
+            lr=0.01,
+            dropout=0.4,
+            modality_dropout=0.15,
+            order=2,
+            proximity='walks',
+            num_rows=None,
+            tau=1.0,
+            alpha=0.05,
+            beta=0.05,
+            gamma=0.1,
+            guide=1.0,
+            anneal=True,
+        ),
+        'paper': dict(
+            channels=(256, 256, 128, 128),
+            epochs=200,
+            patience=None,
+            batch_size=512,
+            lr=0.005,
+            dropout=0.5,
+            modality_dropout=0.0,
+            order=3,
+            proximity='exact',
+            num_rows=None,
+            tau=1.0,
+            alpha=5.0,
+            beta=1.0,
+            gamma=0.1,
+            guide=0.0,
+            anneal=False,
+        ),
+    }
+
+    def __init__(
+        self,
+        seed: int | None = None,
+        device: str | torch.device | None = None,
+        verbose: bool = True,
+        *,
+        recipe: str = 'default',
+        channels: Sequence[int] | None = None,
+        epochs: int | None = None,
+        patience: int | None = None,
+        lr: float | None = None,
+        dropout: float | None = None,
+        order: int | None = None,
+        proximity: str | None = None,
+        num_rows: int | None = None,
+        tau: float | None = None,
+        alpha: float | None = None,
+        beta: float | None = None,
+        gamma: float | None = None,
+        guide: float | None = None,
+        precision: str = 'auto',
+        warm_start: bool = False,
+        node_type: str | None = None,
+        metapaths: Sequence[Metapath] | None = None,
+    ) -> None:
+        self.seed = seed
+        self.device = device
+        self.verbose = verbose
+        self.recipe = recipe
+        self.channels = channels
+        self.epochs = epochs
+        self.patience = patience
+        self.lr = lr
+        self.dropout = dropout
+        self.order = order
+        self.proximity = proximity
+        self.num_rows = num_rows
+        self.tau = tau
+        self.alpha = alpha
+        self.beta = beta
+        self.gamma = gamma
+        self.guide = guide
+        self.precision = precision
+        self.warm_start = warm_start
+        self.node_type = node_type
+        self.metapaths = metapaths
+
+    def transform(
+        self, nodes: Any, *, use_edges: bool = False, index: Any = None
+    ) -> Tensor:
+        """Returns an embedding for each node, in order.
+
+        Args:
+            nodes: A matrix, a dict of modalities, or a graph.
+            use_edges: Whether a node that has edges also uses its neighbours.
+                The result stays in the same space.
+            index: The nodes wanted, as positions or a mask. By default all.
+        """
+        return self._infer(nodes, use_edges, index)
+
+    def fit_transform(self, data: AnyData) -> Tensor:
+        """Fits, and embeds every node from its features."""
+        return self.fit(data).transform(data)
+
+    def transform_frame(
+        self, nodes: Any, *, use_edges: bool = False, index: Any = None
+    ) -> 'pd.DataFrame':
+        """Returns :meth:`transform` as a table, indexed by :obj:`node_id`."""
+        z = self._infer(nodes, use_edges, index).cpu().numpy()
+        return self._frame(nodes, index, dict(enumerate(z.T)))
+
+    def _fit(
+        self,
+        graph: Graph,
+        cold: Tensor,
+        settings: dict[str, Any],
+        runtime: Runtime,
+        checkpoint: Checkpoint | None,
+    ) -> None:
+        require_choice(('walks', 'exact'), proximity=settings['proximity'])
+        require_at_least(
+            1, order=settings['order'], num_rows=settings['num_rows'] or 1
+        )
+        graph = graph.subgraph(~cold)
+        continues, generator = self._continues, runtime.generator(PREPARE)
+        network = self._start(graph, settings, runtime).to(runtime.device)
+        self.network_, self.views_ = network, list(graph.views)
+        modalities = list(
+            map(sparsify, graph.modalities.values(), network.scalers)
+        )
+
+        guide = None
+        if settings['guide']:
+            guide = consensus(
+                modalities,
+                network.scalers,
+                list(graph.views.values()),
+                network.model.channels[-1],
+                generator,
+            )
+            if continues:
+                guide = self._align(guide, modalities, generator)
+        # A view that is already a proximity is taken as it is.
+        views = [
+            (View([path[0].edges.reverse()], normalize=False), 1)
+            if graph.is_proximity and len(path) == 1
+            else (graph.views[name], settings['order'])
+            for name, path in graph.paths.items()
+        ]
+        objective = EmbedderObjective(
+            network, modalities, views, guide, settings
+        )
+
+        size = graph.num_nodes if objective.exact else settings['batch_size']
+        epochs = settings['epochs'] or epochs_for(
+            STEPS, graph.num_nodes, size, 4, STEPS
+        )
+        if continues and self.epochs is None:
+            epochs = max(epochs // 4, 1)
+        schedule = Schedule(
+            epochs,
+            size,
+            settings['lr'],
+            0.0,
+            settings['patience'] or epochs,
+            settings['anneal'],
+        )
+        self._train(objective, schedule, runtime, checkpoint, graph)
+
+    def _start(
+        self, graph: Graph, settings: dict[str, Any], runtime: Runtime
+    ) -> EmbedderNetwork:
+        if self._continues:
+            if list(graph.views) != self.views_:
+                raise ValueError(
+                    f"'warm_start' needs the views {self.views_} "
+                    f"(got {list(graph.views)})"
+                )
+            return copy.deepcopy(self.network_)
+
+        generator, scalers = runtime.generator(INITIALIZE), {}
+        for name, modality in graph.modalities.items():
+            scalers[name] = FeatureScaler.fit(
+                present_sample(modality, generator)
+            )
+            if self.recipe == 'paper' and scalers[name].kind == 'bag':
+                scalers[name] = FeatureScaler(modality.width, 'sum')
+        return EmbedderNetwork(
+            scalers,
+            {
+                'in_channels': sum(scaler.width for scaler in scalers.values()),
+                'channels': settings['channels'],
+                'num_views': len(graph.views),
+                'dropout': settings['dropout'],
+                'norm': self.recipe == 'default',
+            },
+            generator,
+        )
+
+    @torch.no_grad()
+    def _align(
+        self,
+        guide: Tensor,
+        modalities: list[Modality],
+        generator: torch.Generator,
+    ) -> Tensor:
+        """Rotates the guide onto the embeddings so far, so that new ones stay
+        comparable with old ones.
+        """
+        nodes = sample_rows(all_nodes(modalities[0]), SAMPLE_SIZE, generator)
+        old = self._from_features(modalities, nodes).to(guide.device)
+        left, _, right = torch.linalg.svd(guide[nodes].t() @ old)
+        return guide @ (left @ right)
+
+    def _with_edges(
+        self, modalities: list[Modality], views: list[View], nodes: Tensor
+    ) -> Tensor:
+        def embed(nodes: Tensor) -> Tensor:
+            return self._from_features(modalities, nodes).to(nodes.device)
+
+        own = embed(nodes)
+        near = mean_over(
+            F.normalize(view.propagate_at(nodes, embed)) for view in views
+        )
+        return F.normalize(F.normalize(own) + near) * own.norm(
+            dim=1, keepdim=True
+        )

@@ -1,0 +1,140 @@
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Generator, Tensor
+
+from torch_geometric_cold.data import Graph
+from torch_geometric_cold.data.features import (
+    HOPS,
+    MISSING,
+    Modality,
+    as_tensor,
+    read_modalities,
+)
+from torch_geometric_cold.nn.scaler import FeatureScaler
+from torch_geometric_cold.utils import (
+    Matrix,
+    SparseMatrix,
+    blocks,
+    sample_rows,
+    stack_rows,
+    to_dense,
+)
+
+#: Statistics come from at most this many rows.
+SAMPLE_SIZE = 30_000
+
+
+def all_nodes(modality: Modality) -> Tensor:
+    return torch.arange(len(modality), device=modality.source.device)
+
+
+def present_sample(modality: Modality, generator: Generator) -> Matrix:
+    present = (~modality.missing).nonzero()[:, 0]
+    if len(present) == 0:
+        raise ValueError(
+            f"'{modality.name}' is missing on every node that "
+            f"training may use. Remove it from the graph"
+        )
+    return modality.rows(sample_rows(present, SAMPLE_SIZE, generator))
+
+
+def sparsify(modality: Modality, scaler: FeatureScaler) -> Modality:
+    """Stores a bag of words as a sparse matrix, however it came."""
+    if scaler.kind == 'dense' or isinstance(modality.source, SparseMatrix):
+        return modality
+    nodes = all_nodes(modality)
+    source = stack_rows(
+        [
+            SparseMatrix.from_tensor(to_dense(modality.rows(nodes[part])))
+            for part in blocks(len(nodes), modality.width)
+        ]
+    )
+    hops = modality.source_hops
+    if hops is not None and modality.subset is not None:
+        hops = hops[modality.subset.to(hops.device)]
+    return Modality(modality.name, source, modality.missing, hops)
+
+
+def read_batch(
+    modalities: Sequence[Modality], nodes: Tensor, device: torch.device
+) -> tuple[list[Matrix], Tensor]:
+    """Puts some rows of each modality on the device, with the mask of the
+    missing ones, :obj:`[N, M]`.
+    """
+    missing = [
+        m.missing[nodes.to(m.missing.device)].to(device) for m in modalities
+    ]
+    return (
+        [m.rows(nodes).to(device) for m in modalities],
+        torch.stack(missing, dim=1),
+    )
+
+
+def read_nodes(nodes: Any, widths: Mapping[str, int]) -> list[Modality]:
+    """Matches what is to be predicted with a model's modalities. Those that
+    are left out or :obj:`None` are absent.
+    """
+    if isinstance(nodes, Graph):
+        found = nodes.modalities
+    elif isinstance(nodes, Mapping):
+        found = read_modalities(nodes)
+    elif len(widths) == 1:
+        found = read_modalities(dict.fromkeys(widths, nodes))
+    else:
+        raise ValueError(
+            f"The model has the modalities {list(widths)}. Pass "
+            f"a dict of them, not a single matrix"
+        )
+
+    given = list(found)
+    if isinstance(nodes, Mapping):
+        given = [
+            str(key).removesuffix(MISSING).removesuffix(HOPS) for key in nodes
+        ]
+    if unknown := [name for name in given if name not in widths]:
+        raise ValueError(
+            f"Unknown modalities {unknown}: the model has {list(widths)}"
+        )
+    if not found:
+        raise ValueError(
+            f"No features were given, so the number of nodes is "
+            f"unknown. Pass one of {list(widths)}, and mark its "
+            f"absent rows in '<modality>{MISSING}'"
+        )
+    for name, modality in found.items():
+        if modality.width != widths[name]:
+            raise ValueError(
+                f"'{name}' has width {modality.width}, but the "
+                f"model was fitted on width {widths[name]}"
+            )
+    count = len(next(iter(found.values())))
+    return [
+        found[name] if name in found else Modality.absent(name, count, width)
+        for name, width in widths.items()
+    ]
+
+
+def read_index(index: Any, num_nodes: int) -> Tensor:
+    """Returns the positions that a mask or a list of positions names."""
+    if index is None:
+        return torch.arange(num_nodes)
+    index = torch.atleast_1d(as_tensor(index, 'index')).cpu()
+    if index.dtype == torch.bool and index.shape == (num_nodes,):
+        return index.nonzero()[:, 0]
+    if (
+        index.dim() > 1
+        or len(index) > 0
+        and (
+            index.dtype == torch.bool
+            or index.is_floating_point()
+            or index.min() < 0
+            or index.max() >= num_nodes
+        )
+    ):
+        raise ValueError(
+            f"'index' must be a bool mask of {num_nodes} nodes, "
+            f"or positions from 0 to {num_nodes - 1}"
+        )
+    return index.long()

@@ -1,0 +1,107 @@
+import atexit
+import os
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Generator
+
+from torch_geometric_cold.utils import make_generator, require_choice
+
+T = TypeVar('T')
+
+
+def pick_device(device: str | torch.device | None) -> torch.device:
+    if device is None:
+        device = 'cuda' if torch.cuda.is_available() else 'cpu'
+    device = torch.device(device)
+    if device.type == 'cuda' and not torch.cuda.is_available():
+        raise ValueError(f"'device' is '{device}', but CUDA is not available")
+    if device.type == 'cuda' and device.index is None:
+        index = os.environ.get('LOCAL_RANK', torch.cuda.current_device())
+        return torch.device('cuda', int(index))
+    return device
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Emulated bfloat16 is tens of times slower than float32."""
+    if device.type == 'cuda':
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return (
+        device.type == 'cpu'
+        and torch.backends.mkldnn.is_available()
+        and torch.cpu._is_avx512_bf16_supported()
+    )
+
+
+def is_writer() -> bool:
+    """Whether this is the one process of a job that writes files."""
+    return not (
+        dist.is_available() and dist.is_initialized() and dist.get_rank() > 0
+    )
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """Where and how one fit runs."""
+
+    seed: int
+    device: torch.device
+    bfloat16: bool
+    verbose: bool
+    rank: int
+    world_size: int
+
+    @classmethod
+    def start(
+        cls,
+        seed: int | None,
+        device: str | torch.device | None,
+        precision: str,
+        verbose: bool,
+    ) -> 'Runtime':
+        """Joins the other processes under :obj:`torchrun`."""
+        require_choice(('auto', 'float32'), precision=precision)
+        device = pick_device(device)
+        rank, world_size = 0, 1
+        if dist.is_available():
+            if (
+                int(os.environ.get('WORLD_SIZE', 1)) > 1
+                and not dist.is_initialized()
+            ):
+                if device.type == 'cuda':
+                    torch.cuda.set_device(device)
+                dist.init_process_group(
+                    'nccl' if device.type == 'cuda' else 'gloo'
+                )
+                atexit.register(_leave)
+            if dist.is_initialized():
+                rank, world_size = dist.get_rank(), dist.get_world_size()
+        if seed is None:
+            seed = make_generator(None).initial_seed()
+        runtime = cls(
+            int(seed),
+            device,
+            precision == 'auto' and has_bfloat16(device),
+            verbose and rank == 0,
+            rank,
+            world_size,
+        )
+        return replace(runtime, seed=runtime.agree(runtime.seed))
+
+    def agree(self, value: T) -> T:
+        """Returns the first process's :obj:`value` on every process."""
+        box: list[Any] = [value]
+        if self.world_size > 1:
+            dist.broadcast_object_list(box)
+        return box[0]
+
+    def generator(self, *stream: int) -> Generator:
+        """A CPU generator that is the same on every process."""
+        return make_generator(self.seed, *stream)
+
+
+def _leave() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()

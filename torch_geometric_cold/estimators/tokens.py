@@ -1,0 +1,144 @@
+from collections.abc import Sequence
+
+import torch
+from torch import Generator, Tensor
+
+from torch_geometric_cold.data.features import HOPS, Modality
+from torch_geometric_cold.nn.scaler import FeatureScaler
+from torch_geometric_cold.utils import (
+    View,
+    allocate,
+    blocks,
+    hop_means,
+    mean_over,
+    principal_basis,
+    to_dense,
+)
+
+from .inputs import all_nodes, present_sample, sparsify
+
+#: The widest tokens for each kind of features. Wider ones are projected.
+MAX_WIDTH = {'bag': 256, 'dense': 1024}
+#: Tokens of more values than this are held in half precision.
+HALF_ABOVE = 2**27
+
+
+def fit_scaler(
+    modality: Modality,
+    views: Sequence[View],
+    project: bool,
+    generator: Generator,
+) -> FeatureScaler:
+    """Fits a scaler that projects wide features on the directions which
+    neighbours share most, as those carry the classes.
+    """
+
+    def smooth(x: Tensor) -> Tensor:
+        for _ in range(2):
+            x = x + 3 * mean_over(view @ x for view in views)
+        return x
+
+    sample = present_sample(modality, generator)
+    scaler = FeatureScaler.fit(sample)
+    size = MAX_WIDTH[scaler.kind]
+    if project and modality.width > size:
+        bag = scaler.kind == 'bag'
+        if bag:
+            sample = sparsify(modality, scaler).rows(all_nodes(modality))
+        none = torch.zeros(len(sample), dtype=torch.bool, device=sample.device)
+        scaler.project_on(
+            principal_basis(
+                scaler(sample, none), size, generator, smooth if bag else None
+            )
+        )
+    return scaler
+
+
+def scaled_rows(
+    modality: Modality, scaler: FeatureScaler, nodes: Tensor
+) -> Tensor:
+    """Some rows after the linear scaling, on the device of :obj:`nodes`."""
+    out = torch.empty(len(nodes), scaler.out_width, device=nodes.device)
+    for part in blocks(len(nodes), min(modality.width, 2**12)):
+        rows = modality.rows(nodes[part]).to(scaler.scale.device)
+        missing = modality.missing[nodes[part].to(modality.missing.device)]
+        out[part] = to_dense(scaler.linear(rows, ~missing.to(rows.device)))
+    return out
+
+
+class HopTokens:
+    """One modality's neighbour tokens after the linear scaling. They stay
+    where the features are, and indexing puts some rows on the scaler's device.
+    """
+
+    def __init__(
+        self,
+        modality: Modality,
+        scaler: FeatureScaler,
+        views: Sequence[View],
+        num_hops: int,
+    ) -> None:
+        self.modality, self.scaler, self.num_hops = modality, scaler, num_hops
+        device = modality.source.device
+        present = (~modality.missing).float().unsqueeze(1)
+        self.given = modality.source_hops is not None
+        if modality.source_hops is not None:
+            if modality.source_hops.size(1) < num_hops:
+                raise ValueError(
+                    f"'{modality.name}{HOPS}' has fewer than {num_hops} hops"
+                )
+            # Centring a token takes the total weight of the rows in it.
+            self.table = hop_means(
+                views,
+                lambda _: present,
+                torch.empty(len(modality), num_hops, 1, device=device),
+            )
+            return
+
+        shape = len(modality), num_hops, scaler.out_width
+        half = torch.Size(shape).numel() > HALF_ABOVE
+        self.table = allocate(
+            shape, torch.bfloat16 if half else torch.float32, device, None
+        )
+        if scaler.basis is not None:
+            projected = scaled_rows(modality, scaler, all_nodes(modality))
+            hop_means(views, lambda part: projected[:, part], self.table)
+        else:
+            shift, scale = scaler.shift.to(device), scaler.scale.to(device)
+            hop_means(
+                views,
+                lambda part: (
+                    scale[part]
+                    * (modality.columns(part).float() - present * shift[part])
+                ),
+                self.table,
+            )
+
+    def __getitem__(self, nodes: Tensor) -> Tensor:
+        device = self.scaler.scale.device
+        rows = self.table.index_select(0, nodes).to(device).float()
+        if not self.given:
+            return rows
+        tokens = self.modality.hops(nodes)[:, : self.num_hops].to(device)
+        return to_dense(self.scaler.linear(tokens, rows[:, :, 0]))
+
+
+def hop_tokens_at(
+    modality: Modality,
+    scaler: FeatureScaler,
+    views: Sequence[View],
+    num_hops: int,
+    nodes: Tensor,
+) -> Tensor:
+    """Makes some nodes' tokens from their neighbourhoods alone."""
+
+    def read(nodes: Tensor) -> Tensor:
+        return scaled_rows(modality, scaler, nodes)
+
+    return torch.stack(
+        [
+            mean_over(view.propagate_at(nodes, read, hop + 1) for view in views)
+            for hop in range(num_hops)
+        ],
+        dim=1,
+    )

@@ -1,0 +1,75 @@
+import torch
+import torch.nn.functional as F
+from torch import Generator, Tensor
+from torch.nn import GELU, LayerNorm, Linear, Sequential
+
+from torch_geometric_cold.utils import dropout
+
+
+class ColdStartLayer(torch.nn.Module):
+    """A post-norm Transformer layer under the cold-start mask, in which self
+    tokens attend to self tokens alone.
+
+    Keys and values are never formed: their projections are applied on the
+    side of the queries, so a token that asks nothing costs nothing.
+    """
+
+    def __init__(self, channels: int, heads: int, dropout: float) -> None:
+        super().__init__()
+        self.heads = heads
+        self.dropout = dropout
+        self.query = Linear(channels, channels)
+        self.key = Linear(channels, channels, bias=False)  # Softmax drops it.
+        self.value = Linear(channels, channels, bias=False)
+        self.out = Linear(channels, channels)  # Holds the values' bias too.
+        self.attention_norm = LayerNorm(channels)
+        self.feed_forward = Sequential(
+            Linear(channels, channels), GELU(), Linear(channels, channels)
+        )
+        self.feed_forward_norm = LayerNorm(channels)
+
+    def forward(
+        self,
+        x: Tensor,
+        context: Tensor,
+        num_self: int,
+        num_self_context: int,
+        generator: Generator | None = None,
+    ) -> Tensor:
+        """Updates the tokens :obj:`x`, :obj:`[N, Q, d]`, from
+        :obj:`context`, :obj:`[N, L, d]`. Both start with their self tokens.
+        """
+        _, length, channels = x.shape
+        heads, width = self.heads, channels // self.heads
+        query = self.query(x).view(-1, heads, width).transpose(0, 1)
+        query = torch.bmm(query, self.key.weight.view(heads, width, channels))
+        query = query.view(heads, -1, length, channels).transpose(0, 1)
+        context = context.to(query.dtype).unsqueeze(1)
+
+        def attend(query: Tensor, context: Tensor) -> Tensor:
+            context = context.expand(-1, heads, -1, -1)
+            return F.scaled_dot_product_attention(
+                query, context, context, scale=width**-0.5
+            ).transpose(0, 1)
+
+        if num_self == length:
+            mixed = attend(query, context)
+        else:  # Two calls, since a mask would let NaN through.
+            own, rest = query.split([num_self, length - num_self], dim=2)
+            mixed = torch.cat(
+                [
+                    attend(own, context[:, :, :num_self_context]),
+                    attend(rest, context),
+                ],
+                dim=2,
+            )
+        mixed = torch.bmm(
+            mixed.flatten(1, 2),
+            self.value.weight.view(heads, width, channels).mT,
+        )
+        update = self.out(mixed.transpose(0, 1).reshape(x.shape))
+
+        p = self.dropout if self.training else 0.0
+        x = self.attention_norm(x + dropout(update, p, generator))
+        update = dropout(self.feed_forward(x), p, generator)
+        return self.feed_forward_norm(x + update)

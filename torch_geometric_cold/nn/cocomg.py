@@ -1,0 +1,155 @@
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+import torch.nn.functional as F
+from torch import Generator, Tensor
+from torch.nn import ParameterList
+
+from torch_geometric_cold.utils import (
+    Matrix,
+    as_matrix,
+    dropout,
+    require_at_least,
+    require_share,
+)
+
+from .init import empty, glorot
+from .losses import correlation_loss, local_structure_loss
+
+
+class CoCoMG(torch.nn.Module):
+    r"""The model from the `"Unsupervised Multiplex Graph Learning with
+    Complementary and Consistent Information"
+    <https://arxiv.org/abs/2308.01606>`_ paper: one MLP for each view,
+
+    .. math::
+        Z^v = \mathrm{MLP}_v(X), \qquad Z = \frac{1}{V} \sum_v Z^v.
+
+    The graph enters through :meth:`loss` alone, so a node needs no edges to
+    be embedded.
+
+    Args:
+        in_channels: The width of the features.
+        channels: The width of each layer. The last is the embedding's.
+        num_views: The number of views :math:`V`.
+        dropout: The dropout rate on the features, drawn anew for each view.
+        norm: Whether to normalise the hidden layers, and to give the views'
+            embeddings and their mean unit length. The paper does not.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        channels: int | Sequence[int] = (256, 256, 128, 128),
+        num_views: int = 1,
+        dropout: float = 0.5,
+        norm: bool = False,
+    ) -> None:
+        super().__init__()
+        self.channels = (
+            [channels] if isinstance(channels, int) else list(channels)
+        )
+        require_at_least(
+            1,
+            in_channels=in_channels,
+            num_views=num_views,
+            channels=min(self.channels, default=0),
+        )
+        require_share(dropout=dropout)
+        self.in_channels = in_channels
+        self.num_views = num_views
+        self.dropout = dropout
+        self.norm = norm
+        self.inputs = ParameterList(
+            empty(in_channels, self.channels[0]) for _ in range(num_views)
+        )
+        self.weights = ParameterList(
+            empty(num_views, *shape) for shape in pairwise(self.channels)
+        )
+        self.biases = ParameterList(
+            empty(num_views, 1, width) for width in self.channels
+        )
+        self.reset_parameters()
+
+    def reset_parameters(self, generator: Generator | None = None) -> None:
+        """Resets all learnable parameters."""
+        for weight in (*self.inputs, *self.weights):
+            glorot(weight, generator)
+        for bias in self.biases:
+            torch.nn.init.zeros_(bias)
+
+    def forward(self, x: Matrix, generator: Generator | None = None) -> Tensor:
+        """Returns each view's embeddings, ``[V, N, d]``.
+
+        Args:
+            x: Features ``[N, in_channels]``, dense or sparse.
+            generator: The source of dropout, if not torch's global one.
+        """
+        if len(x.shape) != 2 or x.shape[1] != self.in_channels:
+            raise ValueError(
+                f"'x' must have shape [nodes, {self.in_channels}]"
+                f" (got {list(x.shape)})"
+            )
+        x = as_matrix(x)
+        p = self.dropout if self.training else 0.0
+
+        def drop() -> Matrix:
+            if isinstance(x, Tensor):
+                return dropout(x, p, generator)
+            return x.with_value(dropout(x.value.float(), p, generator))
+
+        first, *biases = self.biases
+        z = torch.stack([drop() @ weight for weight in self.inputs]) + first
+        for weight, bias in zip(self.weights, biases, strict=True):
+            if self.norm:
+                z = F.layer_norm(z, z.shape[2:])
+            z = torch.baddbmm(bias, F.gelu(z), weight)
+        return z
+
+    def fuse(self, z: Tensor) -> Tensor:
+        """Averages the views' embeddings into ``[N, d]``."""
+        if self.norm:
+            return F.normalize(F.normalize(z, dim=2).sum(0))
+        return z.mean(0)
+
+    def embed(self, x: Matrix) -> Tensor:
+        """Returns fused embeddings ``[N, d]`` from features alone."""
+        return self.fuse(self(x))
+
+    def loss(
+        self,
+        z: Tensor,
+        proximities: Sequence[Matrix],
+        tau: float = 1.0,
+        rows: Tensor | None = None,
+    ) -> dict[str, Tensor]:
+        r"""Returns the paper's terms. Its objective is ``local + beta *
+        (consistency + gamma * decorrelation)``.
+
+        Args:
+            z: The result of :meth:`forward`.
+            proximities: Each view's :math:`W`, with :obj:`tau` and
+                :obj:`rows` as in :func:`local_structure_loss`.
+        """
+        if len(proximities) != len(z):
+            raise ValueError(
+                f"Expected a proximity for each of {len(z)} "
+                f"views (got {len(proximities)})"
+            )
+        local = [
+            local_structure_loss(view, proximity, tau, rows)
+            for view, proximity in zip(z, proximities, strict=True)
+        ]
+        consistency, decorrelation = correlation_loss(z)
+        return {
+            'local': torch.stack(local).sum(),
+            'consistency': consistency,
+            'decorrelation': decorrelation,
+        }
+
+    def __repr__(self) -> str:
+        return (
+            f'{self.__class__.__name__}({self.in_channels}, '
+            f'{self.channels}, num_views={self.num_views})'
+        )

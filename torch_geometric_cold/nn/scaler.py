@@ -1,0 +1,116 @@
+import torch
+import torch.nn.functional as F
+from torch import Generator, Tensor
+
+from torch_geometric_cold.utils import Matrix, SparseMatrix, dropout, to_dense
+
+#: Features with fewer non-zero entries than this are a bag of words.
+BAG_DENSITY = 0.2
+
+
+class FeatureScaler(torch.nn.Module):
+    """Brings one modality to rows of about unit length, whatever its units.
+
+    Args:
+        width: The modality's width.
+        kind: ``'dense'`` standardises the columns. ``'bag'`` weighs them by
+            rarity and normalises the rows, so that zeros stay zeros.
+            ``'sum'`` makes each row sum to one.
+        out_width: Projects on a :obj:`basis` of this many columns.
+    """
+
+    shift: Tensor
+    scale: Tensor
+    basis: Tensor | None
+
+    def __init__(
+        self, width: int, kind: str, out_width: int | None = None
+    ) -> None:
+        super().__init__()
+        self.width = width
+        self.kind = kind
+        self.out_width = out_width or width
+        self.register_buffer('shift', torch.zeros(width))
+        self.register_buffer('scale', torch.ones(width))
+        self.register_buffer(
+            'basis', torch.zeros(width, out_width) if out_width else None
+        )
+
+    @classmethod
+    def fit(cls, x: Matrix) -> 'FeatureScaler':
+        """Learns from rows, all present. The values choose the kind, so a
+        matrix gives the same result in any layout.
+        """
+        height, width = x.shape
+        used = int((x if isinstance(x, Tensor) else x.value).count_nonzero())
+        if used >= BAG_DENSITY * height * width:
+            scaler = cls(width, 'dense').to(x.device)
+            std, mean = torch.std_mean(to_dense(x).double(), 0, correction=0)
+            # What varies by rounding alone must not be blown up.
+            varies = std > 1e-6 * torch.maximum(mean.abs(), std.median())
+            scaler.shift.copy_(mean)
+            scaler.scale.copy_(
+                torch.where(varies, 1 / (std * varies.sum().sqrt()), 0.0)
+            )
+            return scaler
+
+        scaler = cls(width, 'bag').to(x.device)
+        x = SparseMatrix.from_tensor(x) if isinstance(x, Tensor) else x
+        count = torch.bincount(x.col[x.value != 0], minlength=width)
+        energy = torch.bincount(x.col, x.value.double().square(), width)
+        rarity = 1 + ((1 + height) / (1 + count)).log()
+        scaler.scale.copy_(
+            torch.where(count > 0, rarity * (count / energy).sqrt(), 0.0)
+        )
+        return scaler
+
+    def project_on(self, basis: Tensor) -> None:
+        self.basis, self.out_width = basis, basis.size(1)
+
+    def forward(
+        self,
+        x: Matrix,
+        missing: Tensor,
+        p: float = 0.0,
+        generator: Generator | None = None,
+    ) -> Matrix:
+        """Scales rows under dropout :obj:`p`. Missing ones become zeros."""
+        return self.normalize(self.linear(x, ~missing, p, generator))
+
+    def linear(
+        self,
+        x: Matrix,
+        mass: Tensor,
+        p: float = 0.0,
+        generator: Generator | None = None,
+    ) -> Matrix:
+        """The part that commutes with propagation. Each row is a sum of
+        features, whose weights add up to its :obj:`mass`.
+        """
+        if isinstance(x, SparseMatrix) and self.kind != 'dense':
+            value = x.value.float() * self.scale[x.col]
+            x = x.with_value(dropout(value, p, generator))
+        else:
+            x = to_dense(x).float()
+            if self.kind == 'dense':
+                x = x - mass.unsqueeze(-1).float() * self.shift
+            x = dropout(x * self.scale, p, generator)
+        return x if self.basis is None else x @ self.basis
+
+    def normalize(self, x: Matrix) -> Matrix:
+        if self.kind == 'dense':
+            return x
+        power = 1 if self.kind == 'sum' else 2
+        if isinstance(x, Tensor):
+            return F.normalize(x, power, dim=-1)
+        norm = x.value.new_zeros(len(x)).index_add_(
+            0, x.row, x.value.abs() ** power
+        ) ** (1 / power)
+        return x.with_value(x.value / norm.clamp(min=1e-12)[x.row])
+
+    def arguments(self) -> list[int | str | None]:
+        return [
+            self.width,
+            self.kind,
+            None if self.basis is None else self.out_width,
+        ]

@@ -1,0 +1,198 @@
+from numbers import Integral
+
+import torch
+from torch import Generator, Tensor
+from torch_geometric.data.datapipes import functional_transform
+
+from torch_geometric_cold.data import Graph
+from torch_geometric_cold.data.edges import (
+    edge_stores,
+    end_types,
+    read_edges,
+    write_edges,
+)
+from torch_geometric_cold.data.features import as_tensor
+from torch_geometric_cold.data.graph import touching
+from torch_geometric_cold.data.views import Step
+from torch_geometric_cold.utils import (
+    make_generator,
+    require_at_least,
+    require_share,
+)
+
+from .base import GraphTransform
+
+
+@functional_transform('cold_start_split')
+class ColdStartSplit(GraphTransform):
+    r"""Holds nodes out and removes every edge that touches them, in every
+    edge type (functional name: :obj:`cold_start_split`).
+
+    It writes :obj:`cold_mask` for all held-out nodes, :obj:`val_mask` and
+    :obj:`test_mask` for their labelled parts, and :obj:`train_mask` for the
+    labelled warm nodes. Floats are shares of all nodes and ints are counts.
+
+    Args:
+        num_val: How many nodes to hold out for validation.
+        num_test: How many nodes to hold out for testing.
+        num_labeled: The most nodes that :obj:`train_mask` may have.
+        seed: Fixes the draw. Without it, :func:`torch.manual_seed` does.
+        time_attr: Holds out the nodes that are newest by this attribute, the
+            very newest for testing. Ties are broken at random, and NaN
+            counts as old.
+        from_masks: Holds out the nodes of the graph's own :obj:`val_mask`,
+            :obj:`test_mask` and :obj:`cold_mask` instead.
+        node_type: The target node type, where it cannot be told.
+    """
+
+    def __init__(
+        self,
+        num_val: float = 0.1,
+        num_test: float = 0.1,
+        num_labeled: float | None = None,
+        seed: int | None = None,
+        time_attr: str | None = None,
+        from_masks: bool = False,
+        node_type: str | None = None,
+    ) -> None:
+        sizes = {
+            'num_val': num_val,
+            'num_test': num_test,
+            'num_labeled': num_labeled or 0,
+        }
+        for name, size in sizes.items():
+            if isinstance(size, Integral):
+                require_at_least(0, **{name: size})
+            else:
+                require_share(**{name: size})
+        if time_attr is not None and from_masks:
+            raise ValueError("Pass 'time_attr' or 'from_masks', not both")
+        self.num_val = num_val
+        self.num_test = num_test
+        self.num_labeled = num_labeled
+        self.seed = seed
+        self.time_attr = time_attr
+        self.from_masks = from_masks
+        self.node_type = node_type
+
+    def update(self, graph: Graph) -> None:
+        if graph.mixed_by is not None:
+            raise ValueError(
+                f"Apply 'ColdStartSplit' before '{graph.mixed_by}', not after "
+                f"it: the cold nodes have already leaked to their neighbours"
+            )
+        generator = make_generator(self.seed)
+        masks = (
+            self._own_masks(graph)
+            if self.from_masks
+            else self._draw_masks(graph, generator)
+        )
+        y = graph.labels
+        for name in ('train_mask', 'val_mask', 'test_mask'):
+            masks[name] = masks[name] & (y is not None and y.cpu() >= 0)
+        if self.num_labeled is not None:
+            nodes = masks['train_mask'].nonzero()[:, 0]
+            order = torch.randperm(len(nodes), generator=generator)
+            count = _count(self.num_labeled, graph.num_nodes)
+            masks['train_mask'][nodes[order[count:]]] = False
+
+        # Read all before writing any: node counts may rest on the edges.
+        relations = [
+            (store, read_edges(graph.data, store))
+            for store in edge_stores(graph.data)
+            if graph.node_type in end_types(store)
+        ]
+        for store, edges in relations:
+            step = Step(
+                edges, *(end == graph.node_type for end in end_types(store))
+            )
+            kept = (~touching(step, masks['cold_mask'])).nonzero()[:, 0]
+            write_edges(graph.data, store, edges.select(kept), kept)
+
+        device = next(
+            (
+                value.device
+                for store in [graph.store, *graph.data.stores]
+                for value in store.values()
+                if isinstance(value, Tensor)
+            ),
+            None,
+        )
+        graph.store.update(
+            {name: mask.to(device) for name, mask in masks.items()}
+        )
+        graph.store.num_nodes = graph.num_nodes
+
+    def _draw_masks(
+        self, graph: Graph, generator: Generator
+    ) -> dict[str, Tensor]:
+        total = graph.num_nodes
+        num_val = _count(self.num_val, total)
+        num_test = _count(self.num_test, total)
+        if num_val + num_test >= max(total, 1):
+            raise ValueError(
+                f"'num_val' ({self.num_val}) and 'num_test' ({self.num_test}) "
+                f"leave none of the {total} nodes for training"
+            )
+        order = torch.randperm(total, generator=generator)
+        if self.time_attr is not None:
+            time = self._read_time(graph, self.time_attr)
+            order = order[~time[order].isnan()]
+            order = order[time[order].argsort(descending=True, stable=True)]
+            if len(order) < num_val + num_test:
+                raise ValueError(
+                    f"Only {len(order)} nodes have a '{self.time_attr}', but "
+                    f"{num_val + num_test} are to be held out"
+                )
+        test, val = torch.zeros(2, total, dtype=torch.bool)
+        test[order[:num_test]] = True
+        val[order[num_test : num_test + num_val]] = True
+        return {
+            'train_mask': ~(val | test),
+            'val_mask': val,
+            'test_mask': test,
+            'cold_mask': val | test,
+        }
+
+    @staticmethod
+    def _read_time(graph: Graph, name: str) -> Tensor:
+        if name not in graph.store:
+            raise ValueError(
+                f"The target nodes have no attribute '{name}' "
+                f"(found {list(graph.store)})"
+            )
+        time = as_tensor(graph.store[name], name).cpu()
+        if time.shape not in ((graph.num_nodes,), (graph.num_nodes, 1)):
+            raise ValueError(
+                f"'{name}' must have shape [{graph.num_nodes}] "
+                f"(got {list(time.shape)})"
+            )
+        return time.flatten()
+
+    @staticmethod
+    def _own_masks(graph: Graph) -> dict[str, Tensor]:
+        found = {
+            name: mask.cpu()
+            for name in ('train_mask', 'val_mask', 'test_mask', 'cold_mask')
+            if (mask := graph.mask(name)) is not None
+        }
+        if not found.keys() - {'train_mask'}:
+            raise ValueError(
+                "'from_masks' needs 'val_mask', 'test_mask' or "
+                "'cold_mask' on the graph"
+            )
+        none = torch.zeros(graph.num_nodes, dtype=torch.bool)
+        val, test = found.get('val_mask', none), found.get('test_mask', none)
+        if bool((val & test).any()):
+            raise ValueError("'val_mask' and 'test_mask' overlap")
+        cold = val | test | found.get('cold_mask', none)
+        return {
+            'train_mask': found.get('train_mask', ~none) & ~cold,
+            'val_mask': val,
+            'test_mask': test,
+            'cold_mask': cold,
+        }
+
+
+def _count(size: float, total: int) -> int:
+    return int(size) if isinstance(size, Integral) else round(size * total)

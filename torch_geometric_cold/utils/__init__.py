@@ -1,0 +1,44 @@
+"""Graph maths on tensors."""
+
+from .checks import require_at_least, require_choice, require_share
+from .linalg import principal_basis
+from .memory import allocate, blocks, require_memory
+from .proximity import proximity
+from .rewire import rewire
+from .sampling import dropout, hide_modalities, make_generator, sample_rows
+from .sparse import (
+    Edges,
+    Matrix,
+    SparseMatrix,
+    as_matrix,
+    concat,
+    stack_rows,
+    to_dense,
+)
+from .view import View, hop_means, mean_over
+
+__all__ = [
+    'Edges',
+    'Matrix',
+    'SparseMatrix',
+    'View',
+    'allocate',
+    'as_matrix',
+    'blocks',
+    'concat',
+    'dropout',
+    'hide_modalities',
+    'hop_means',
+    'make_generator',
+    'mean_over',
+    'principal_basis',
+    'proximity',
+    'require_at_least',
+    'require_choice',
+    'require_memory',
+    'require_share',
+    'rewire',
+    'sample_rows',
+    'stack_rows',
+    'to_dense',
+]

@@ -1,0 +1,201 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+class Edges(NamedTuple):
+    """The edges of one relation. Repeated edges add up."""
+
+    source: Tensor
+    target: Tensor
+    weight: Tensor | None
+    size: tuple[int, int]
+
+    def reverse(self) -> 'Edges':
+        return Edges(self.target, self.source, self.weight, self.size[::-1])
+
+    def select(self, index: Tensor) -> 'Edges':
+        weight = None if self.weight is None else self.weight[index]
+        return Edges(
+            self.source.index_select(0, index),
+            self.target.index_select(0, index),
+            weight,
+            self.size,
+        )
+
+    def weight_or_ones(self) -> Tensor:
+        if self.weight is not None:
+            return self.weight
+        return torch.ones(len(self.source), device=self.source.device)
+
+
+@dataclass(eq=False)
+class SparseMatrix:
+    """A CSR matrix that multiplies through :func:`embedding_bag`, which on
+    CPU beats the products of both torch and torch-sparse. Entries may repeat,
+    and only the dense operand gets a gradient.
+    """
+
+    ptr: Tensor
+    col: Tensor
+    value: Tensor
+    width: int
+    # A matrix of the same pattern, so that the two sort their columns once.
+    twin: 'SparseMatrix | None' = None
+
+    @classmethod
+    def from_entries(
+        cls, row: Tensor, col: Tensor, value: Tensor, shape: Sequence[int]
+    ) -> 'SparseMatrix':
+        if bool((row[1:] < row[:-1]).any()):
+            order = _stable_order(row, shape[0])
+            col = col.index_select(0, order)
+            value = value.index_select(0, order)
+        return cls(_pointers(row, shape[0]), col.contiguous(), value, shape[1])
+
+    @classmethod
+    def from_tensor(cls, x: Tensor) -> 'SparseMatrix':
+        x = x.to_sparse_coo().coalesce()
+        row, col = x.indices()
+        return cls.from_entries(row, col, x.values(), x.shape)
+
+    def __len__(self) -> int:
+        return len(self.ptr) - 1
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), self.width
+
+    @property
+    def device(self) -> torch.device:
+        return self.value.device
+
+    @cached_property
+    def row(self) -> Tensor:
+        return torch.repeat_interleave(
+            self.ptr.diff(), output_size=len(self.col)
+        )
+
+    @cached_property
+    def _by_column(self) -> tuple[Tensor, Tensor, Tensor]:
+        order = _stable_order(self.col, self.width)
+        return _pointers(self.col, self.width), self.row[order], order
+
+    def t(self) -> 'SparseMatrix':
+        pattern = self if self.twin is None else self.twin
+        ptr, col, order = pattern._by_column
+        return SparseMatrix(ptr, col, self.value[order], len(self))
+
+    def with_value(self, value: Tensor) -> 'SparseMatrix':
+        twin = self if self.twin is None else self.twin
+        return SparseMatrix(self.ptr, self.col, value, self.width, twin)
+
+    def to(self, device: torch.device) -> 'SparseMatrix':
+        if device == self.device:
+            return self
+        return SparseMatrix(
+            self.ptr.to(device),
+            self.col.to(device),
+            self.value.to(device),
+            self.width,
+        )
+
+    def __getitem__(self, rows: Tensor) -> 'SparseMatrix':
+        start = self.ptr[rows]
+        count = self.ptr[rows + 1] - start
+        ptr = F.pad(count.cumsum(0), (1, 0))
+        entry = torch.repeat_interleave(start - ptr[:-1], count)
+        entry += torch.arange(len(entry), device=self.device)
+        return SparseMatrix(
+            ptr,
+            self.col.index_select(0, entry),
+            self.value.index_select(0, entry),
+            self.width,
+        )
+
+    def __matmul__(self, dense: Tensor) -> Tensor:
+        if dense.requires_grad and torch.is_grad_enabled():
+            return _Product.apply(self, dense)
+        return F.embedding_bag(
+            self.col,
+            dense.detach().contiguous(),
+            self.ptr,
+            mode='sum',
+            per_sample_weights=self.value.to(dense.dtype),
+            include_last_offset=True,
+        )
+
+    def to_dense(self) -> Tensor:
+        out = self.value.new_zeros(len(self) * self.width)
+        out.index_add_(0, self.row * self.width + self.col, self.value)
+        return out.view(self.shape)
+
+
+Matrix = Tensor | SparseMatrix
+
+
+class _Product(torch.autograd.Function):
+    # The transposed product is several times faster than the backward pass
+    # of `embedding_bag`.
+    @staticmethod
+    def forward(ctx: Any, matrix: SparseMatrix, dense: Tensor) -> Tensor:
+        ctx.matrix = matrix
+        return matrix @ dense
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
+        return None, ctx.matrix.t() @ grad
+
+
+def as_matrix(x: Matrix) -> Matrix:
+    """Wraps a sparse tensor of any layout, and leaves a dense one alone."""
+    if isinstance(x, Tensor) and x.layout != torch.strided:
+        return SparseMatrix.from_tensor(x)
+    return x
+
+
+def to_dense(x: Matrix) -> Tensor:
+    return x.to_dense() if isinstance(x, SparseMatrix) else x
+
+
+def concat(parts: Sequence[Matrix]) -> Matrix:
+    """Joins matrices side by side. The result is sparse if any part is."""
+    if len(parts) == 1:
+        return parts[0]
+    dense = [part for part in parts if isinstance(part, Tensor)]
+    if len(dense) == len(parts):
+        return torch.cat(dense, dim=1)
+
+    entries, width = [], 0
+    for part in parts:
+        if isinstance(part, Tensor):
+            part = SparseMatrix.from_tensor(part)
+        entries.append((part.row, part.col + width, part.value))
+        width += part.width
+    row, col, value = map(torch.cat, zip(*entries, strict=True))
+    return SparseMatrix.from_entries(row, col, value, (len(parts[0]), width))
+
+
+def stack_rows(parts: Sequence[SparseMatrix]) -> SparseMatrix:
+    counts = torch.cat([part.ptr.diff() for part in parts])
+    return SparseMatrix(
+        F.pad(counts.cumsum(0), (1, 0)),
+        torch.cat([part.col for part in parts]),
+        torch.cat([part.value for part in parts]),
+        parts[0].width,
+    )
+
+
+def _pointers(index: Tensor, size: int) -> Tensor:
+    return F.pad(torch.bincount(index, minlength=size).cumsum(0), (1, 0))
+
+
+def _stable_order(index: Tensor, size: int) -> Tensor:
+    # A radix sort takes one pass for each byte of its keys.
+    narrow = torch.int16 if size <= 2**15 else torch.int32
+    return index.to(narrow).argsort(stable=True)

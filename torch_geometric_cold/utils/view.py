@@ -1,0 +1,163 @@
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+
+import torch
+import torch.nn.functional as F
+from torch import Generator, Tensor
+
+from .memory import blocks
+from .sparse import Edges, SparseMatrix
+
+RowReader = Callable[[Tensor], Tensor]
+
+
+class View:
+    r"""The operator :math:`\hat{A}` of :class:`GCNConv` for one view, whose
+    adjacency is the product of the relations in :obj:`path` and is never
+    built.
+
+    Args:
+        path: One relation for a direct view, several for a longer one.
+        dtype: The type of the operator's entries.
+        normalize: If false, the operator is the adjacency as it is.
+    """
+
+    def __init__(
+        self,
+        path: Sequence[Edges],
+        dtype: torch.dtype = torch.float32,
+        normalize: bool = True,
+    ) -> None:
+        self.num_nodes = path[0].size[0]
+        device = path[0].source.device
+        values = [edges.weight_or_ones().to(dtype) for edges in path]
+
+        # Path counts outgrow float32 on long paths through hubs.
+        degree = torch.ones(self.num_nodes, dtype=torch.float64, device=device)
+        for step, (edges, value) in enumerate(zip(path, values, strict=True)):
+            if step > 0:
+                value = value * degree.index_select(0, edges.source)
+            degree = torch.bincount(edges.target, value, edges.size[1]).double()
+
+        # A path that mirrors itself returns to every node that it leaves.
+        added = degree == 0
+        if len(path) == 1:
+            source, target = path[0].source, path[0].target
+            added = torch.ones_like(added)
+            added[source[source == target]] = False
+
+        scale = (degree + added).rsqrt().nan_to_num_(posinf=0.0).to(dtype)
+        if not normalize:
+            scale, added = torch.ones_like(scale), torch.zeros_like(added)
+        values[0] = scale.index_select(0, path[0].source).mul_(values[0])
+        values[-1] = scale.index_select(0, path[-1].target).mul_(values[-1])
+        self.loop = (added * scale.square()).unsqueeze(1)
+        self.factors = [
+            SparseMatrix.from_entries(
+                edges.target, edges.source, value, edges.size[::-1]
+            )
+            for edges, value in zip(path, values, strict=True)
+        ]
+
+    def __matmul__(self, x: Tensor) -> Tensor:
+        out = x
+        for factor in self.factors:
+            out = factor @ out
+        return out.addcmul_(self.loop, x)
+
+    def to_dense(self) -> Tensor:
+        out = self.factors[0].to_dense()
+        for factor in self.factors[1:]:
+            out = factor @ out
+        out.diagonal().add_(self.loop[:, 0])
+        return out
+
+    def has_neighbors(self, nodes: Tensor) -> Tensor:
+        """Whether each node has an edge in this view, self loops aside."""
+        block = self.factors[-1][nodes]
+        real = block.value > 0
+        if len(self.factors) == 1:
+            real &= block.col != nodes[block.row]
+        return torch.bincount(block.row[real], minlength=len(nodes)) > 0
+
+    def propagate_at(
+        self, nodes: Tensor, read: RowReader, hops: int = 1
+    ) -> Tensor:
+        r"""Returns some rows of :math:`\hat{A}^k X`, and asks :obj:`read`
+        only for the rows of :math:`X` that reach them.
+        """
+        if hops == 0:
+            return read(nodes)
+        steps, frontier = [], nodes
+        for factor in reversed(self.factors):
+            block = factor[frontier]
+            frontier, col = block.col.unique(return_inverse=True)
+            steps.append(
+                SparseMatrix(block.ptr, col, block.value, len(frontier))
+            )
+
+        needed, where = torch.cat([nodes, frontier]).unique(return_inverse=True)
+        x = self.propagate_at(needed, read, hops - 1)
+        out = x[where[len(nodes) :]]
+        for step in reversed(steps):
+            out = step @ out
+        return out.addcmul_(self.loop[nodes], x[where[: len(nodes)]])
+
+    @cached_property
+    def _walk_tables(self) -> tuple[list[Tensor], Tensor]:
+        # An entry weighs as much as all the paths that continue from it.
+        tables, mass = [], torch.ones_like(self.loop[:, 0]).double()
+        for factor in self.factors:
+            table = mass[factor.col].mul_(factor.value).cumsum_(0)
+            tables.append(F.pad(table, (1, 0)))
+            mass = tables[-1][factor.ptr].diff()
+        return tables, mass
+
+    def step(self, nodes: Tensor, generator: Generator) -> Tensor:
+        r"""Moves each walker from :math:`i` to a node :math:`j`, with
+        probability proportional to :math:`\hat{A}_{ij}`.
+        """
+        if any(len(factor.col) == 0 for factor in self.factors):
+            return nodes
+        tables, mass = self._walk_tables
+        draws = torch.rand(
+            len(tables) + 1,
+            len(nodes),
+            dtype=torch.float64,
+            device=nodes.device,
+            generator=generator,
+        )
+        at = nodes
+        for factor, table, draw in zip(
+            self.factors[::-1], tables[::-1], draws, strict=False
+        ):
+            point = table[factor.ptr[at]].lerp(table[factor.ptr[at + 1]], draw)
+            entry = torch.searchsorted(table, point, right=True) - 1
+            at = factor.col[entry.clamp_(max=len(factor.col) - 1)]
+        moves = draws[-1] * (mass[nodes] + self.loop[nodes, 0]) < mass[nodes]
+        return torch.where(moves, at, nodes)
+
+
+def mean_over(terms: Iterable[Tensor]) -> Tensor:
+    """The mean of tensors that are made, and dropped, one at a time."""
+    iterator = iter(terms)
+    total, count = next(iterator), 1
+    for term in iterator:
+        total, count = total + term, count + 1
+    return total if count == 1 else total.div_(count)
+
+
+def hop_means(
+    views: Sequence[View], columns: Callable[[slice], Tensor], out: Tensor
+) -> Tensor:
+    r"""Fills :obj:`out[:, k - 1]` with the views' mean :math:`\hat{A}^k X`,
+    reading :math:`X` a few :obj:`columns` at a time to bound the memory.
+    """
+    cost = len(out) * (len(views) + 1)
+    for part in blocks(out.size(2), cost, max(2**26, 32 * cost)):
+        states = [columns(part)] * len(views)
+        for hop in range(out.size(1)):
+            for i, view in enumerate(views):
+                states[i] = view @ states[i]
+            out[:, hop, part] = mean_over(states)
+    return out
