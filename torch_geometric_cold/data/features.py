@@ -6,10 +6,15 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 from torch_geometric.typing import SparseTensor
 
-from torch_geometric_cold.utils import Matrix, SparseMatrix, as_matrix
+from torch_geometric_cold.utils import (
+    Matrix,
+    SparseMatrix,
+    as_matrix,
+    sample_rows,
+)
 
 HOPS, MISSING = '_hops', '_missing'
 
@@ -146,6 +151,16 @@ class Modality:
         value = block.value.to(self.dtype).masked_fill(missing[block.row], 0.0)
         self._check_finite(value.unsqueeze(1), nodes[block.row])
         return block.with_value(value)
+
+    def sample(self, generator: Generator) -> Matrix:
+        """Returns enough present rows to take statistics from."""
+        present = (~self.missing).nonzero()[:, 0]
+        if len(present) == 0:
+            raise ValueError(
+                f"'{self.name}' is missing on every node that "
+                f"training may use. Remove it from the graph"
+            )
+        return self.rows(sample_rows(present, generator))
 
     def columns(self, part: slice) -> Tensor:
         """Returns some dense columns, absent rows as zeros. The result may be

@@ -83,6 +83,15 @@ class Graph:
     def mask(self, name: str) -> Tensor | None:
         return read_mask(self.store, name, self.num_nodes)
 
+    def labelled(self, name: str) -> Tensor:
+        """The positions of the labelled nodes under a mask that must have
+        some.
+        """
+        mask, y = self.mask(name), self.labels
+        if mask is None or y is None or not bool((y[mask] >= 0).any()):
+            raise ValueError(f"The graph has no labelled nodes under '{name}'")
+        return (mask & (y >= 0)).nonzero()[:, 0]
+
     @property
     def mixed_by(self) -> str | None:
         """The transform, if any, that has already mixed neighbours."""

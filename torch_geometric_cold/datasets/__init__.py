@@ -1,7 +1,8 @@
 """Readers of public data, and a synthetic graph."""
 
+from .catalog import load
 from .multimodal import MultimodalDataset
 from .multiplex import MultiplexDataset
 from .synthetic import synthetic_graph
 
-__all__ = ['MultimodalDataset', 'MultiplexDataset', 'synthetic_graph']
+__all__ = ['MultimodalDataset', 'MultiplexDataset', 'load', 'synthetic_graph']

@@ -18,7 +18,7 @@ def synthetic_graph(
     modalities: Mapping[str, int] | None = None,
     degree: float = 10.0,
     homophily: float = 0.6,
-    signal: float = 1.2,
+    signal: float = 2.0,
     seed: int | None = 0,
 ) -> Data:
     """Returns a random graph whose edges tell the classes apart better than
@@ -29,7 +29,7 @@ def synthetic_graph(
         num_classes: The number of classes.
         num_views: The number of views, told apart by :obj:`edge_type`.
         modalities: Each modality's name and width. By default
-            ``{'x_text': 96, 'x_image': 64}``.
+            ``{'x_text': 256, 'x_image': 128}``.
         degree: A node's mean number of neighbours in each view.
         homophily: The share of edges drawn inside a class. The rest join any
             two nodes.
@@ -49,7 +49,7 @@ def synthetic_graph(
         class_names=[f'class {i}' for i in range(num_classes)],
     )
 
-    for name, width in (modalities or {'x_text': 96, 'x_image': 64}).items():
+    for name, width in (modalities or {'x_text': 256, 'x_image': 128}).items():
         centers = torch.randn(num_classes, width, generator=generator)
         centers *= signal / centers.norm(dim=1, keepdim=True)
         x = torch.randn(num_nodes, width, generator=generator)

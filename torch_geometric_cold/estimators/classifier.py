@@ -1,5 +1,6 @@
 import copy
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from torch_geometric_cold.utils import View, sample_rows
 from .base import ColdStartEstimator
 from .checkpoint import Checkpoint
 from .classifier_objective import ClassifierObjective
-from .inputs import SAMPLE_SIZE, read_batch, sparsify
+from .inputs import read_batch, sparsify
 from .networks import ClassifierNetwork
 from .runtime import Runtime
 from .soft_labels import soft_labels
@@ -77,10 +78,10 @@ class ColdStartClassifier(ColdStartEstimator):
             patience=10,
             batch_size=None,
             lr=3e-3,
-            weight_decay=0.05,
+            weight_decay=0.2,
             dropout=0.1,
             input_dropout=0.0,
-            feature_dropout=0.4,
+            noise=1.0,
             modality_dropout=0.3,
             teaching=0.5,
             teacher_share=0.25,
@@ -98,7 +99,7 @@ class ColdStartClassifier(ColdStartEstimator):
             weight_decay=0.01,
             dropout=0.5,
             input_dropout=0.2,
-            feature_dropout=0.0,
+            noise=0.0,
             modality_dropout=0.25,
             teaching=1.0,
             teacher_share=1.0,
@@ -228,7 +229,8 @@ class ColdStartClassifier(ColdStartEstimator):
         target = labels.train[~labels.cold].to(home)
         if self.recipe == 'default':
             target = soft_labels(
-                lambda nodes: self._sources(modalities, hops, nodes),
+                partial(self._own, modalities),
+                partial(self._near, hops),
                 views,
                 target,
                 len(self.classes_),
@@ -256,9 +258,7 @@ class ColdStartClassifier(ColdStartEstimator):
             settings['average'],
         )
 
-        val = sample_rows(
-            (labels.val >= 0).nonzero()[:, 0], SAMPLE_SIZE, generator
-        )
+        val = sample_rows((labels.val >= 0).nonzero()[:, 0], generator)
         y = labels.val[val]
 
         def student(model: Module) -> Tensor:
@@ -362,16 +362,13 @@ class ColdStartClassifier(ColdStartEstimator):
                 state[key].copy_(value)
         return network
 
-    def _sources(
-        self, modalities: list[Modality], hops: list[HopTokens], nodes: Tensor
-    ) -> list[Tensor]:
-        network = self.network_
-        own = network.own_tokens(*read_batch(modalities, nodes, network.device))
-        near = network.hop_tokens([table[nodes] for table in hops])
-        return [
-            x.to(nodes.device)
-            for x in (*own, *(x for h in near for x in h.unbind(1)))
-        ]
+    def _own(self, modalities: list[Modality], nodes: Tensor) -> list[Tensor]:
+        batch = read_batch(modalities, nodes, self.network_.device)
+        return [x.to(nodes.device) for x in self.network_.own_tokens(*batch)]
+
+    def _near(self, hops: list[HopTokens], nodes: Tensor) -> list[Tensor]:
+        tokens = self.network_.hop_tokens([table[nodes] for table in hops])
+        return [x for h in tokens for x in h.to(nodes.device).unbind(1)]
 
     def _with_edges(
         self, modalities: list[Modality], views: list[View], nodes: Tensor

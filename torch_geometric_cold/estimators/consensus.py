@@ -20,14 +20,14 @@ from torch_geometric_cold.utils import (
     to_dense,
 )
 
-from .inputs import SAMPLE_SIZE, all_nodes
+from .inputs import all_nodes
 
 COMPONENTS = 256
 ROUNDS = 2
 HOPS = 2
 RIDGE = 0.5
-OWN = 1.0
-POWER = 0.75
+OWN = 1.5
+POWER = 0.9
 SMOOTH = 1.0
 DIFFUSION_STEPS = 8
 
@@ -40,7 +40,7 @@ def consensus(
     generator: Generator,
 ) -> Tensor:
     """Returns a unit row of :obj:`width` for each node."""
-    sample = sample_rows(all_nodes(modalities[0]), SAMPLE_SIZE, generator)
+    sample = sample_rows(all_nodes(modalities[0]), generator)
     if all(map(_is_identity, modalities)):
         own = _diffuse(views, generator)
     else:

@@ -23,7 +23,7 @@ from .base import ColdStartEstimator
 from .checkpoint import Checkpoint
 from .consensus import consensus
 from .embedder_objective import EmbedderObjective
-from .inputs import SAMPLE_SIZE, all_nodes, present_sample, sparsify
+from .inputs import all_nodes, sparsify
 from .networks import EmbedderNetwork
 from .runtime import Runtime
 from .training import INITIALIZE, PREPARE, Schedule, epochs_for
@@ -31,7 +31,7 @@ from .training import INITIALIZE, PREPARE, Schedule, epochs_for
 if TYPE_CHECKING:
     import pandas as pd
 
-STEPS = 400
+STEPS = 300
 
 
 class ColdStartEmbedder(ColdStartEstimator):
@@ -256,9 +256,7 @@ class ColdStartEmbedder(ColdStartEstimator):
 
         generator, scalers = runtime.generator(INITIALIZE), {}
         for name, modality in graph.modalities.items():
-            scalers[name] = FeatureScaler.fit(
-                present_sample(modality, generator)
-            )
+            scalers[name] = FeatureScaler.fit(modality.sample(generator))
             if self.recipe == 'paper' and scalers[name].kind == 'bag':
                 scalers[name] = FeatureScaler(modality.width, 'sum')
         return EmbedderNetwork(
@@ -283,7 +281,7 @@ class ColdStartEmbedder(ColdStartEstimator):
         """Rotates the guide onto the embeddings so far, so that new ones stay
         comparable with old ones.
         """
-        nodes = sample_rows(all_nodes(modalities[0]), SAMPLE_SIZE, generator)
+        nodes = sample_rows(all_nodes(modalities[0]), generator)
         old = self._from_features(modalities, nodes).to(guide.device)
         left, _, right = torch.linalg.svd(guide[nodes].t() @ old)
         return guide @ (left @ right)

@@ -6,7 +6,6 @@ from torch import Tensor
 
 from torch_geometric_cold.data.features import Modality
 from torch_geometric_cold.utils import (
-    Matrix,
     View,
     concat,
     hide_modalities,
@@ -72,16 +71,10 @@ class EmbedderObjective(Objective):
         # new nodes, and then fit the nodes that they have.
         noise = max(1 - 1.5 * batch.progress, 0) if settings['anneal'] else 1
         model.dropout = settings['dropout'] * noise
-        shown = ~hide_modalities(
+        missing = hide_modalities(
             missing, settings['modality_dropout'], batch.dropout
         )
-        scaled = self.network.scale(xs, missing)
-        if len(scaled) > 1:
-            scaled = [
-                _scale_rows(x, keep)
-                for x, keep in zip(scaled, shown.t(), strict=True)
-            ]
-        z = model(concat(scaled), batch.dropout)
+        z = model(concat(self.network.scale(xs, missing)), batch.dropout)
 
         terms = model.loss(z, proximities, settings['tau'], rows)
         terms['local'] = settings['alpha'] * terms['local']
@@ -129,9 +122,3 @@ class EmbedderObjective(Objective):
             torch.arange(len(roots), device=device),
             list(proximities),
         )
-
-
-def _scale_rows(x: Matrix, factor: Tensor) -> Matrix:
-    if isinstance(x, Tensor):
-        return x * factor.unsqueeze(1)
-    return x.with_value(x.value * factor[x.row])

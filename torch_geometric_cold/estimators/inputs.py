@@ -2,7 +2,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Generator, Tensor
+from torch import Tensor
 
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.features import (
@@ -17,27 +17,13 @@ from torch_geometric_cold.utils import (
     Matrix,
     SparseMatrix,
     blocks,
-    sample_rows,
     stack_rows,
     to_dense,
 )
 
-#: Statistics come from at most this many rows.
-SAMPLE_SIZE = 30_000
-
 
 def all_nodes(modality: Modality) -> Tensor:
     return torch.arange(len(modality), device=modality.source.device)
-
-
-def present_sample(modality: Modality, generator: Generator) -> Matrix:
-    present = (~modality.missing).nonzero()[:, 0]
-    if len(present) == 0:
-        raise ValueError(
-            f"'{modality.name}' is missing on every node that "
-            f"training may use. Remove it from the graph"
-        )
-    return modality.rows(sample_rows(present, SAMPLE_SIZE, generator))
 
 
 def sparsify(modality: Modality, scaler: FeatureScaler) -> Modality:

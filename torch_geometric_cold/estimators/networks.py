@@ -50,11 +50,11 @@ class Network(Module):
         self,
         xs: Sequence[Matrix],
         missing: Tensor,
-        p: float = 0.0,
+        p: Sequence[float] | None = None,
         generator: Generator | None = None,
     ) -> list[Matrix]:
         return [
-            scaler(x, missing[:, i], p, generator)
+            scaler(x, missing[:, i], p[i] if p else 0.0, generator)
             for i, (scaler, x) in enumerate(zip(self.scalers, xs, strict=True))
         ]
 
@@ -82,7 +82,7 @@ class ClassifierNetwork(Network):
         self,
         xs: Sequence[Matrix],
         missing: Tensor,
-        p: float = 0.0,
+        p: Sequence[float] | None = None,
         generator: Generator | None = None,
     ) -> list[Tensor]:
         return [

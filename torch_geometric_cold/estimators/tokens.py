@@ -15,7 +15,7 @@ from torch_geometric_cold.utils import (
     to_dense,
 )
 
-from .inputs import all_nodes, present_sample, sparsify
+from .inputs import all_nodes, sparsify
 
 #: The widest tokens for each kind of features. Wider ones are projected.
 MAX_WIDTH = {'bag': 256, 'dense': 1024}
@@ -38,7 +38,7 @@ def fit_scaler(
             x = x + 3 * mean_over(view @ x for view in views)
         return x
 
-    sample = present_sample(modality, generator)
+    sample = modality.sample(generator)
     scaler = FeatureScaler.fit(sample)
     size = MAX_WIDTH[scaler.kind]
     if project and modality.width > size:

@@ -43,28 +43,19 @@ class ColdStartLayer(torch.nn.Module):
         heads, width = self.heads, channels // self.heads
         query = self.query(x).view(-1, heads, width).transpose(0, 1)
         query = torch.bmm(query, self.key.weight.view(heads, width, channels))
-        query = query.view(heads, -1, length, channels).transpose(0, 1)
-        context = context.to(query.dtype).unsqueeze(1)
-
-        def attend(query: Tensor, context: Tensor) -> Tensor:
-            context = context.expand(-1, heads, -1, -1)
-            return F.scaled_dot_product_attention(
-                query, context, context, scale=width**-0.5
-            ).transpose(0, 1)
+        query = query.transpose(0, 1).reshape(-1, length * heads, channels)
+        context = context.to(query.dtype)
 
         if num_self == length:
-            mixed = attend(query, context)
+            mixed = _attend(query, context, width**-0.5)
         else:  # Two calls, since a mask would let NaN through.
-            own, rest = query.split([num_self, length - num_self], dim=2)
-            mixed = torch.cat(
-                [
-                    attend(own, context[:, :, :num_self_context]),
-                    attend(rest, context),
-                ],
-                dim=2,
+            own, rest = query.split(
+                [num_self * heads, (length - num_self) * heads], dim=1
             )
+            own = _attend(own, context[:, :num_self_context], width**-0.5)
+            mixed = torch.cat([own, _attend(rest, context, width**-0.5)], 1)
         mixed = torch.bmm(
-            mixed.flatten(1, 2),
+            mixed.reshape(-1, heads, channels).transpose(0, 1),
             self.value.weight.view(heads, width, channels).mT,
         )
         update = self.out(mixed.transpose(0, 1).reshape(x.shape))
@@ -73,3 +64,14 @@ class ColdStartLayer(torch.nn.Module):
         x = self.attention_norm(x + dropout(update, p, generator))
         update = dropout(self.feed_forward(x), p, generator)
         return self.feed_forward_norm(x + update)
+
+
+def _attend(query: Tensor, context: Tensor, scale: float) -> Tensor:
+    # Fused CUDA kernels take at most 65,535 sequences.
+    if query.is_cuda and 0 < len(query) < 2**16:
+        context = context.unsqueeze(1)
+        return F.scaled_dot_product_attention(
+            query.unsqueeze(1), context, context, scale=scale
+        ).squeeze(1)
+    # On so few tokens the fused CPU kernel is up to ten times slower.
+    return torch.bmm((scale * torch.bmm(query, context.mT)).softmax(2), context)

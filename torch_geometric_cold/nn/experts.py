@@ -6,6 +6,8 @@ from .init import empty, glorot
 
 # Up to this many tokens, routing costs more than the experts that it skips.
 FEW_TOKENS = 8
+# The CPU compiles a kernel for each new shape, so keep the shapes few.
+ROW_MULTIPLE = 16
 
 
 class MixtureOfExperts(torch.nn.Module):
@@ -69,9 +71,8 @@ class MixtureOfExperts(torch.nn.Module):
         # An exported graph needs shapes that do not depend on the values.
         if torch.compiler.is_exporting() or x.size(0) <= FEW_TOKENS:
             out = self._run_all(x, expert)
-        else:
-            out = self._run_chosen(x, expert, skip)
-        return (out * weight.unsqueeze(2).to(out.dtype)).sum(1), score
+            return (out * weight.unsqueeze(2)).sum(1), score
+        return self._run_chosen(x, expert, weight, skip), score
 
     def _run_all(self, x: Tensor, expert: Tensor) -> Tensor:
         out = torch.baddbmm(
@@ -91,7 +92,7 @@ class MixtureOfExperts(torch.nn.Module):
 
     @torch.compiler.disable
     def _run_chosen(
-        self, x: Tensor, expert: Tensor, skip: Tensor | None
+        self, x: Tensor, expert: Tensor, weight: Tensor, skip: Tensor | None
     ) -> Tensor:
         stack, width = self.out_bias.shape
         if skip is not None:
@@ -101,10 +102,12 @@ class MixtureOfExperts(torch.nn.Module):
             queue, torch.arange(1, stack + 1, device=x.device)
         )
         # The one point at which the host waits for the device.
-        *groups, skipped = (order // expert.size(1)).tensor_split(ends.tolist())
+        *groups, _ = (order // expert.size(1)).tensor_split(ends.tolist())
+        if torch.is_autocast_enabled(x.device.type):
+            x = x.to(torch.get_autocast_dtype(x.device.type))
 
         # An idle expert runs on no rows, and so still gets a gradient.
-        outs = []
+        outs, offsets, start = [], [], 0
         for rows, w1, b1, w2, b2, gain, shift in zip(
             groups,
             self.in_weight,
@@ -115,12 +118,24 @@ class MixtureOfExperts(torch.nn.Module):
             self.norm_bias,
             strict=True,
         ):
-            out = F.gelu(torch.addmm(b1, x.index_select(0, rows), w1))
-            out = torch.addmm(b2, out, w2)
+            padding = -len(rows) % ROW_MULTIPLE
+            out = x.index_select(0, F.pad(rows, (0, padding)))
+            out = torch.addmm(b2, F.gelu(torch.addmm(b1, out, w1)), w2)
             outs.append(F.layer_norm(out, (width,), gain, shift))
-        out = torch.cat([*outs, outs[0].new_zeros(len(skipped), width)])
-        out = torch.empty_like(out).index_copy_(0, order, out)
-        return out.view(*expert.shape, width)
+            offsets.append(start)
+            start += padding
+
+        # Where each choice's row has ended up. Skipped ones read zeros.
+        place = torch.tensor([*offsets, start], device=x.device)[queue]
+        place += torch.arange(len(place), device=x.device)
+        out = torch.cat([*outs, outs[0].new_zeros(1, width)])
+        place = place.clamp_(max=len(out) - 1).scatter(0, order, place)
+        return F.embedding_bag(
+            place.view_as(expert),
+            out,
+            mode='sum',
+            per_sample_weights=weight.to(out.dtype),
+        )
 
     def balance_loss(self, score: Tensor) -> Tensor:
         r"""Returns :math:`\sum_m P_m f_m`, for the mean gate score

@@ -75,7 +75,11 @@ class FeatureScaler(torch.nn.Module):
         generator: Generator | None = None,
     ) -> Matrix:
         """Scales rows under dropout :obj:`p`. Missing ones become zeros."""
-        return self.normalize(self.linear(x, ~missing, p, generator))
+        present = ~missing
+        x = self.linear(x, present, p, generator)
+        if isinstance(x, Tensor):
+            return self.normalize(x * present.unsqueeze(1))
+        return self.normalize(x.with_value(x.value * present[x.row]))
 
     def linear(
         self,

@@ -5,6 +5,9 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
+#: Statistics and small linear models come from at most this many rows.
+SAMPLE_SIZE = 30_000
+
 
 def make_generator(
     seed: int | None, *stream: int, device: torch.device | str = 'cpu'
@@ -62,9 +65,9 @@ def hide_modalities(
     return missing | ((draw < p) & (draw < draw.amax(1, keepdim=True)))
 
 
-def sample_rows(rows: Tensor, count: int, generator: Generator) -> Tensor:
-    """Returns :obj:`rows`, or a random :obj:`count` of them, in order."""
-    if len(rows) <= count:
+def sample_rows(rows: Tensor, generator: Generator) -> Tensor:
+    """Returns :obj:`rows`, or a large random sample of them, in order."""
+    if len(rows) <= SAMPLE_SIZE:
         return rows
-    chosen = torch.randperm(len(rows), generator=generator)[:count]
+    chosen = torch.randperm(len(rows), generator=generator)[:SAMPLE_SIZE]
     return rows[chosen.sort().values.to(rows.device)]

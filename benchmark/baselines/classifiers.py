@@ -1,0 +1,370 @@
+"""NTSFormer's baselines. All get the same feature scaling, modality dropout
+and early stopping, and those that read edges are trained with some nodes
+isolated, so that cold nodes are no surprise to them.
+"""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn import Linear, ModuleList, TransformerEncoderLayer
+from torch_geometric.nn import MLP, GraphSAGE
+from torch_geometric.nn.models import Polynormer, SGFormer
+from torch_geometric.utils import coalesce
+
+from experiment import Run
+from torch_geometric_cold.data import Graph
+from torch_geometric_cold.transforms import MultiHopTokens
+from torch_geometric_cold.utils import dropout, hide_modalities
+
+from .common import fit, gcn_matrix, sampled_views, scaled_features
+
+WIDTH = 128
+FANOUT = 10
+ISOLATED = 0.3
+BATCH = 1024
+#: Gives class scores for some cold nodes.
+Predictor = Callable[[Tensor], Tensor]
+
+
+class Problem:
+    def __init__(self, data: Any, run: Run, noise: float) -> None:
+        self.graph = graph = Graph(data)
+        self.run, self.noise = run, noise
+        self.xs = [8 * x for x in scaled_features(graph, run.device)]
+        self.x = torch.cat(self.xs, dim=1)
+        self.missing = torch.stack(
+            [m.missing for m in graph.modalities.values()], 1
+        ).to(run.device)
+        self.y = graph.labels.to(run.device)
+        self.classes = int(self.y.max()) + 1
+        self.train, self.val, self.test, self.warm = (
+            mask.nonzero()[:, 0].to(run.device)
+            for mask in (
+                graph.mask('train_mask'),
+                graph.mask('val_mask'),
+                graph.mask('test_mask'),
+                ~graph.mask('cold_mask'),
+            )
+        )
+        #: Where the labelled nodes stand among the warm ones.
+        self.known = torch.searchsorted(self.warm, self.train)
+        self.score = -1.0
+
+    def edges(self) -> Tensor:
+        """All views' edges, numbered as the warm nodes are."""
+        views = sampled_views(self.graph, FANOUT, self.run.device)
+        return torch.searchsorted(self.warm, coalesce(torch.cat(views, dim=1)))
+
+    def tokens(self) -> Tensor:
+        """The features after zero, one and two hops, [N, 3, d]."""
+        data = copy.copy(self.graph.data)
+        Graph(data).store.update(
+            {
+                name: x.cpu()
+                for name, x in zip(self.graph.modalities, self.xs, strict=True)
+            }
+        )
+        store = Graph(MultiHopTokens(2)(data)).store
+        hops = [store[f'{name}_hops'] for name in self.graph.modalities]
+        return torch.cat([self.x[:, None], torch.cat(hops, 2).to(self.x)], 1)
+
+    def hidden(self, nodes: Tensor) -> Tensor:
+        return hide_modalities(self.missing[nodes], 0.3, None)
+
+    def noisy(self, nodes: Tensor) -> Tensor:
+        x = torch.cat(
+            [
+                x[nodes] * ~hidden[:, None]
+                for x, hidden in zip(
+                    self.xs, self.hidden(nodes).t(), strict=True
+                )
+            ],
+            1,
+        )
+        return dropout(x, self.noise, None)
+
+    def some_warm(self) -> Tensor:
+        return torch.randperm(len(self.warm), device=self.x.device)[:BATCH]
+
+    def mlp(self) -> MLP:
+        return MLP(
+            [self.x.size(1), WIDTH, self.classes], norm=None, dropout=0.3
+        ).to(self.x.device)
+
+    def fit(
+        self,
+        model: torch.nn.Module,
+        loss: Callable[[], Tensor],
+        predict: Predictor,
+        epochs: int = 200,
+        lr: float = 0.005,
+    ) -> Predictor:
+        def score() -> float:
+            right = predict(self.val).argmax(1) == self.y[self.val]
+            return float(right.float().mean())
+
+        self.score = fit(
+            model.to(self.x.device),
+            loss,
+            self.run.epochs(epochs),
+            score,
+            lr,
+            weight_decay=0.5,
+        )
+        return predict
+
+
+def mlp(p: Problem, model: MLP | None = None) -> Predictor:
+    model = model or p.mlp()
+    return p.fit(
+        model,
+        lambda: F.cross_entropy(model(p.noisy(p.train)), p.y[p.train]),
+        lambda nodes: model(p.x[nodes]),
+    )
+
+
+def _on_graph(
+    p: Problem,
+    model: torch.nn.Module,
+    forward: Callable[[Tensor, Tensor], Tensor],
+) -> Predictor:
+    edges = p.edges()
+
+    def loss() -> Tensor:
+        kept = torch.rand(len(p.warm), device=edges.device) >= ISOLATED
+        out = forward(p.noisy(p.warm), edges[:, kept[edges].all(0)])
+        return F.cross_entropy(out[p.known], p.y[p.train])
+
+    # Global attention gets a crowd to attend to, the other cold nodes.
+    return p.fit(
+        model,
+        loss,
+        lambda nodes: forward(p.x[nodes], edges[:, :0]),
+        epochs=100,
+        lr=0.01,
+    )
+
+
+def _sage(p: Problem) -> tuple[ModuleList, Callable[[Tensor, Tensor], Tensor]]:
+    project = Linear(p.x.size(1), WIDTH // 2)
+    gnn = GraphSAGE(WIDTH // 2, WIDTH // 2, 2, p.classes, dropout=0.3)
+    return (
+        ModuleList([project, gnn]).to(p.x.device),
+        lambda x, edges: gnn(project(x), edges),
+    )
+
+
+def graphsage(p: Problem) -> Predictor:
+    return _on_graph(p, *_sage(p))
+
+
+def _transformer(p: Problem, model: torch.nn.Module) -> Predictor:
+    return _on_graph(
+        p, model, lambda x, edges: model(x, edges, edges.new_zeros(len(x)))
+    )
+
+
+def sgformer(p: Problem) -> Predictor:
+    return _transformer(
+        p,
+        SGFormer(
+            p.x.size(1),
+            WIDTH // 2,
+            p.classes,
+            trans_num_layers=1,
+            gnn_num_layers=2,
+            trans_dropout=0.2,
+            gnn_dropout=0.2,
+        ),
+    )
+
+
+def polynormer(p: Problem) -> Predictor:
+    model = Polynormer(
+        p.x.size(1),
+        WIDTH // 2,
+        p.classes,
+        local_layers=2,
+        global_layers=1,
+        in_dropout=0.0,
+        dropout=0.2,
+        global_dropout=0.2,
+    )
+    # Local layers first, as its authors do. Global ones stay if they help.
+    predict = _transformer(p, model)
+    score, state = p.score, copy.deepcopy(model.state_dict())
+    model._global = True
+    _transformer(p, model)
+    if p.score < score:
+        p.score, model._global = score, False
+        model.load_state_dict(state)
+    return predict
+
+
+def nagphormer(p: Problem) -> Predictor:
+    """Chen et al. 2023: a Transformer on hop tokens, read out by attention."""
+    project, attend = Linear(p.x.size(1), WIDTH), Linear(2 * WIDTH, 1)
+    layer = TransformerEncoderLayer(
+        WIDTH, 2, WIDTH, 0.1, batch_first=True, norm_first=True
+    )
+    head, hops = Linear(WIDTH, p.classes), p.tokens()[p.train, 1:]
+
+    def forward(own: Tensor, near: Tensor) -> Tensor:
+        own, near = layer(torch.cat([own, near], dim=1)).split([1, 2], dim=1)
+        weight = attend(torch.cat([own.expand_as(near), near], 2)).softmax(1)
+        return head(own[:, 0] + (weight * near).sum(1))
+
+    def loss() -> Tensor:
+        own = project(p.noisy(p.train))[:, None]
+        alone = torch.rand(len(own), 1, 1, device=own.device) < ISOLATED
+        out = forward(own, torch.where(alone, own, project(hops)))
+        return F.cross_entropy(out, p.y[p.train])
+
+    def predict(nodes: Tensor) -> Tensor:
+        own = project(p.x[nodes])[:, None]
+        return forward(own, own.expand(-1, 2, -1))
+
+    return p.fit(
+        ModuleList([project, attend, layer, head]),
+        loss,
+        predict,
+        epochs=100,
+        lr=0.003,
+    )
+
+
+def _distil(
+    p: Problem, teacher: torch.nn.Module, forward: Callable[[], Tensor]
+) -> Predictor:
+    """Cold nodes cannot validate a teacher, so a tenth of the labels do."""
+    known = p.known[torch.randperm(len(p.known))]
+    held, known = known.tensor_split([len(known) // 10])
+    y = p.y[p.warm]
+    fit(
+        teacher,
+        lambda: F.cross_entropy(forward()[known], y[known]),
+        p.run.epochs(100),
+        lambda: float(
+            forward()[held].softmax(1).gather(1, y[held, None]).sqrt().mean()
+        ),
+        weight_decay=0.5,
+        patience=5,
+    )
+    with torch.no_grad():
+        target = forward().softmax(1)
+    target[p.known] = F.one_hot(p.y[p.train], p.classes).float()
+    student = p.mlp()
+
+    def loss() -> Tensor:
+        batch = p.some_warm()
+        return F.cross_entropy(student(p.noisy(p.warm[batch])), target[batch])
+
+    return p.fit(student, loss, lambda nodes: student(p.x[nodes]), epochs=300)
+
+
+def glnn(p: Problem) -> Predictor:
+    """Zhang et al. 2022: GraphSAGE teaches an MLP."""
+    (model, forward), edges, x = _sage(p), p.edges(), p.x[p.warm]
+    return _distil(
+        p,
+        model,
+        lambda: forward(dropout(x, p.noise * model.training, None), edges),
+    )
+
+
+def sgkd(p: Problem) -> Predictor:
+    """He and Ma 2022, from its description: a model on propagated features
+    teaches an MLP.
+    """
+    model, x = p.mlp(), p.tokens()[p.warm].mean(1)
+    return _distil(
+        p, model, lambda: model(dropout(x, p.noise * model.training, None))
+    )
+
+
+def simmlp(p: Problem) -> Predictor:
+    """Wang et al. 2024, from its description: an MLP learns to match its own
+    propagated output, which must recover the features, and is then tuned.
+    """
+    model = p.mlp()
+    adj = gcn_matrix(p.edges(), len(p.warm))
+    match, decode = Linear(WIDTH, WIDTH), Linear(WIDTH, p.x.size(1))
+
+    def loss() -> Tensor:
+        own, batch = model.lins[0](p.noisy(p.warm)).relu(), p.some_warm()
+        near = (adj @ (adj @ own))[batch]
+        return (
+            2
+            - (
+                F.cosine_similarity(match(own[batch]), near)
+                + F.cosine_similarity(decode(near), p.x[p.warm[batch]])
+            ).mean()
+        )
+
+    fit(
+        ModuleList([model, match, decode]).to(p.x.device),
+        loss,
+        p.run.epochs(40),
+    )
+    return mlp(p, model)
+
+
+def muse(p: Problem) -> Predictor:
+    """Wu et al. 2024, from its description: a node gathers its modalities as
+    neighbours, and two random subsets of them are contrasted, by identity and
+    by label.
+    """
+    encoders = ModuleList(Linear(x.size(1), WIDTH) for x in p.xs)
+    update, head = Linear(WIDTH, WIDTH), Linear(WIDTH, p.classes)
+
+    def embed(nodes: Tensor, noise: float) -> Tensor:
+        shown = ~(p.hidden(nodes) if noise else p.missing[nodes])
+        total = sum(
+            encoder(dropout(x[nodes], noise, None)).relu() * on[:, None]
+            for encoder, x, on in zip(encoders, p.xs, shown.t(), strict=True)
+        )
+        return update(total / shown.sum(1, keepdim=True).clamp(min=1))
+
+    def loss() -> Tensor:
+        labelled = p.train[torch.randperm(len(p.train))[: BATCH // 2]]
+        nodes = torch.cat([labelled, p.warm[p.some_warm()[: BATCH // 4]]])
+        a, b = embed(nodes, p.noise), embed(nodes, p.noise)
+        y, count = p.y[labelled], len(labelled)
+        match = F.normalize(a) @ F.normalize(b).t() / 0.2
+        same = F.normalize((y[:, None] == y).float(), 1)
+        return F.cross_entropy(head(a[:count].relu()), y) + 0.5 * (
+            F.cross_entropy(match[:count, :count], same)
+            - match.log_softmax(1).diagonal().mean()
+        )
+
+    return p.fit(
+        ModuleList([encoders, update, head]),
+        loss,
+        lambda nodes: head(embed(nodes, 0).relu()),
+    )
+
+
+CLASSIFIERS = {
+    'MLP': mlp,
+    'GraphSAGE': graphsage,
+    'SGFormer': sgformer,
+    'Polynormer': polynormer,
+    'NAGphormer': nagphormer,
+    'GLNN': glnn,
+    'SGKD': sgkd,
+    'SimMLP': simmlp,
+    'MUSE': muse,
+}
+NOISE_GRID = 0.2, 0.5, 0.8
+
+
+def classify_with(run: Run, data: Any, noise: float) -> tuple[Tensor, float]:
+    """Returns the test nodes' classes and the validation accuracy."""
+    problem = Problem(data, run, noise)
+    predict = CLASSIFIERS[run.method](problem)
+    with torch.no_grad():
+        return predict(problem.test).argmax(1), problem.score

@@ -1,0 +1,55 @@
+"""The embedder without some of its loss terms, with a t-SNE of each."""
+
+from matplotlib.figure import Figure
+from sklearn.manifold import TSNE
+from sklearn.metrics import silhouette_score
+
+from experiment import Run, main
+from protocol import embed, embedding_scores, labelled_graph
+from torch_geometric_cold.data import Graph
+
+PAPER = {'recipe': 'paper', 'num_rows': 512}
+METHODS = {
+    'default': {},
+    'default, no guide': {'guide': 0},
+    'default, guide only': {'alpha': 0, 'beta': 0},
+    'paper': PAPER,
+    'paper, no local term': PAPER | {'alpha': 0},
+    'paper, no correlation': PAPER | {'beta': 0},
+}
+
+
+def measure(run: Run) -> dict[str, float]:
+    data = labelled_graph(run)
+    z, graph = embed(run, data, **METHODS[run.method]), Graph(data)
+    test = graph.labelled('test_mask')
+    points, y = z[test].cpu().numpy(), graph.labels[test].numpy()
+    silhouette = float(silhouette_score(points, y, metric='cosine'))
+    if run.seed == 0:
+        figure = Figure((3.4, 3.4), layout='constrained')
+        axes = figure.add_subplot(
+            xticks=[], yticks=[], title=f'{run.method} ({silhouette:.2f})'
+        )
+        shown = slice(None, None, 8 if run.quick else 2)
+        axes.scatter(
+            *TSNE(perplexity=20, metric='cosine', random_state=0)
+            .fit_transform(points[shown])
+            .T,
+            c=y[shown],
+            s=5,
+        )
+        name = '-'.join(run.method.replace(',', '').split())
+        figure.savefig(
+            run.out / f"tsne-{name}{'-quick' * run.quick}.png", dpi=70
+        )
+    return embedding_scores(z, data) | {'silhouette': silhouette}
+
+
+if __name__ == '__main__':
+    main(
+        measure,
+        datasets=['ACM'],
+        methods=list(METHODS),
+        seeds=2,
+        plot=['macro_f1', 'nmi'],
+    )

@@ -1,0 +1,26 @@
+"""The order of W. Order 2 of 'paper, unnormalised' is the printed A·Aᵀ."""
+
+from experiment import Run, main
+from protocol import embed, embedding_scores, labelled_graph
+from torch_geometric_cold.transforms import HighOrderProximity
+
+
+def measure(run: Run) -> dict[str, float]:
+    data = labelled_graph(run)
+    settings = {'order': run.value}
+    if run.method != 'default':
+        settings |= {'recipe': 'paper', 'num_rows': 512}
+    if run.method == 'paper, unnormalised':
+        data = HighOrderProximity(run.value)(data)
+    return embedding_scores(embed(run, data, **settings), data)
+
+
+if __name__ == '__main__':
+    main(
+        measure,
+        datasets=['ACM'],
+        seeds=1,
+        plot=['macro_f1'],
+        methods=['default', 'paper', 'paper, unnormalised'],
+        sweep=('order', [1, 2, 3, 4]),
+    )

@@ -1,0 +1,24 @@
+import os
+
+from torch_geometric_cold.data import load_graph
+from torch_geometric_cold.data.nodes import AnyData
+
+from .multimodal import MultimodalDataset
+from .multiplex import MultiplexDataset
+from .synthetic import synthetic_graph
+
+NAMES = ['synthetic', *MultiplexDataset.sources, *MultimodalDataset.sources]
+
+
+def load(name: str, root: str | os.PathLike = 'data') -> AnyData:
+    """Returns the graph that :obj:`name` stands for: a graph file, a dataset
+    kept under :obj:`root`, or ``'synthetic'``.
+    """
+    if os.path.isfile(name):
+        return load_graph(name)
+    if name == 'synthetic':
+        return synthetic_graph()
+    for dataset in (MultiplexDataset, MultimodalDataset):
+        if name.lower() in map(str.lower, dataset.sources):
+            return dataset(root, name)[0]
+    raise ValueError(f"'{name}' is neither a file nor one of {NAMES}")

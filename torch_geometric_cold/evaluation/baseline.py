@@ -1,0 +1,114 @@
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from sklearn.neural_network import MLPClassifier
+from torch import Tensor
+
+from torch_geometric_cold.data import Graph
+from torch_geometric_cold.data.nodes import AnyData
+from torch_geometric_cold.nn.scaler import FeatureScaler
+from torch_geometric_cold.utils import (
+    Matrix,
+    concat,
+    hide_modalities,
+    make_generator,
+)
+
+from .scores import best_on_validation, logistic_models, to_numpy
+
+#: Few labels are shown again, with modalities hidden, up to this many rows.
+AUGMENTED_ROWS = 20_000
+
+
+class ScaledFeatures:
+    """A graph's modalities side by side, scaled as the estimators scale them,
+    by statistics of the nodes outside :obj:`cold_mask`.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        cold = graph.mask('cold_mask')
+        self.modalities = list(graph.modalities.values())
+        self.scalers = [
+            FeatureScaler.fit(
+                (
+                    m if cold is None else m.select((~cold).nonzero()[:, 0])
+                ).sample(make_generator(0))
+            )
+            for m in self.modalities
+        ]
+        self.missing = torch.stack(
+            [m.missing.cpu() for m in self.modalities], dim=1
+        )
+
+    def parts(
+        self, nodes: Tensor, hidden: Tensor | None = None
+    ) -> list[Matrix]:
+        """Returns some rows of each modality, :obj:`hidden` ones as zeros."""
+        hidden = self.missing[nodes] if hidden is None else hidden
+        return [
+            scaler(modality.rows(nodes), mask.to(modality.source.device))
+            for modality, scaler, mask in zip(
+                self.modalities, self.scalers, hidden.t(), strict=True
+            )
+        ]
+
+    def __call__(self, nodes: Tensor, hidden: Tensor | None = None) -> Any:
+        """Returns :meth:`parts` as one matrix for scikit-learn."""
+        x = to_numpy(concat(self.parts(nodes, hidden)))
+        sparse = all(scaler.kind == 'bag' for scaler in self.scalers)
+        return sp.csr_matrix(x) if sparse else x
+
+
+class FeaturesOnlyClassifier:
+    """The baseline that never sees an edge: the best, on :obj:`val_mask`, of
+    several logistic regressions and MLPs trained on :obj:`train_mask`. It gets
+    the classifier's feature scaling and modality dropout.
+
+    Args:
+        data: A graph with labels and both masks.
+        seed: Fixes the fit.
+        mlp: Whether to try MLPs as well.
+    """
+
+    def __init__(
+        self, data: AnyData | Graph, seed: int = 0, mlp: bool = True
+    ) -> None:
+        graph = data if isinstance(data, Graph) else Graph(data)
+        train, val = (
+            graph.labelled(name).cpu() for name in ('train_mask', 'val_mask')
+        )
+        self.features = ScaledFeatures(graph)
+        y, hidden = to_numpy(graph.labels), self.features.missing[train]
+        if hidden.size(1) > 1:
+            copies = min(max(AUGMENTED_ROWS // len(train), 1), 3)
+            train = train.repeat(copies)
+            hidden = hide_modalities(
+                hidden.repeat(copies, 1), 0.3, make_generator(seed)
+            )
+
+        models: list[Any] = logistic_models()
+        if mlp:
+            epochs = int(np.clip(100_000 // len(train), 5, 60))
+            models += [
+                MLPClassifier(
+                    128,
+                    alpha=alpha,
+                    max_iter=epochs,
+                    learning_rate_init=3e-3,
+                    random_state=seed,
+                )
+                for alpha in (0.1, 1.0)
+            ]
+        self.model = best_on_validation(
+            models,
+            self.features(train, hidden),
+            y[train.numpy()],
+            self.features(val),
+            y[val.numpy()],
+        )
+
+    def predict(self, index: Tensor) -> Tensor:
+        """Returns the classes of the graph's nodes at these positions."""
+        return torch.tensor(self.model.predict(self.features(index.cpu())))
