@@ -148,8 +148,10 @@ class Modality:
             self._check_finite(out, nodes)
             return out
         block = self.source[nodes]
-        value = block.value.to(self.dtype).masked_fill(missing[block.row], 0.0)
-        self._check_finite(value.unsqueeze(1), nodes[block.row])
+        value = block.value.to(self.dtype)
+        if bool(missing.any()):
+            value = value.masked_fill(missing[block.row], 0.0)
+        self._check_finite(value.unsqueeze(1), nodes.index_select(0, block.row))
         return block.with_value(value)
 
     def sample(self, generator: Generator) -> Matrix:

@@ -93,7 +93,7 @@ class ClassifierNetwork(Network):
     def hop_tokens(self, hops: Sequence[Tensor]) -> list[Tensor]:
         """Finishes tokens that were propagated after the linear scaling."""
         return [
-            self.GAIN * to_dense(scaler.normalize(h.float()))
+            self.GAIN * scaler.normalize(h.float())
             for scaler, h in zip(self.scalers, hops, strict=True)
         ]
 

@@ -79,7 +79,11 @@ class FeatureScaler(torch.nn.Module):
         x = self.linear(x, present, p, generator)
         if isinstance(x, Tensor):
             return self.normalize(x * present.unsqueeze(1))
-        return self.normalize(x.with_value(x.value * present[x.row]))
+        power = self._power
+        norm = torch.segment_reduce(
+            x.value.abs() ** power, 'sum', offsets=x.ptr, unsafe=True
+        ) ** (1 / power)
+        return x.scale_rows(present / norm.clamp(min=1e-12))
 
     def linear(
         self,
@@ -92,7 +96,7 @@ class FeatureScaler(torch.nn.Module):
         features, whose weights add up to its :obj:`mass`.
         """
         if isinstance(x, SparseMatrix) and self.kind != 'dense':
-            value = x.value.float() * self.scale[x.col]
+            value = x.value.float() * self.scale.index_select(0, x.col)
             x = x.with_value(dropout(value, p, generator))
         else:
             x = to_dense(x).float()
@@ -101,16 +105,12 @@ class FeatureScaler(torch.nn.Module):
             x = dropout(x * self.scale, p, generator)
         return x if self.basis is None else x @ self.basis
 
-    def normalize(self, x: Matrix) -> Matrix:
-        if self.kind == 'dense':
-            return x
-        power = 1 if self.kind == 'sum' else 2
-        if isinstance(x, Tensor):
-            return F.normalize(x, power, dim=-1)
-        norm = x.value.new_zeros(len(x)).index_add_(
-            0, x.row, x.value.abs() ** power
-        ) ** (1 / power)
-        return x.with_value(x.value / norm.clamp(min=1e-12)[x.row])
+    def normalize(self, x: Tensor) -> Tensor:
+        return x if self.kind == 'dense' else F.normalize(x, self._power, -1)
+
+    @property
+    def _power(self) -> int:
+        return 1 if self.kind == 'sum' else 2
 
     def arguments(self) -> list[int | str | None]:
         return [

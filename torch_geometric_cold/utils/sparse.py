@@ -84,16 +84,25 @@ class SparseMatrix:
     @cached_property
     def _by_column(self) -> tuple[Tensor, Tensor, Tensor]:
         order = _stable_order(self.col, self.width)
-        return _pointers(self.col, self.width), self.row[order], order
+        return (
+            _pointers(self.col, self.width),
+            self.row.index_select(0, order),
+            order,
+        )
 
     def t(self) -> 'SparseMatrix':
         pattern = self if self.twin is None else self.twin
         ptr, col, order = pattern._by_column
-        return SparseMatrix(ptr, col, self.value[order], len(self))
+        return SparseMatrix(
+            ptr, col, self.value.index_select(0, order), len(self)
+        )
 
     def with_value(self, value: Tensor) -> 'SparseMatrix':
         twin = self if self.twin is None else self.twin
         return SparseMatrix(self.ptr, self.col, value, self.width, twin)
+
+    def scale_rows(self, factor: Tensor) -> 'SparseMatrix':
+        return self.with_value(self.value * factor.index_select(0, self.row))
 
     def to(self, device: torch.device) -> 'SparseMatrix':
         if device == self.device:

@@ -1,0 +1,46 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+from helpers import quick, small_graph
+from torch_geometric_cold import ColdStartClassifier, ColdStartEmbedder
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=['cpu', pytest.param('cuda', marks=pytest.mark.cuda)])
+def device(request):
+    if request.param == 'cuda' and not torch.cuda.is_available():
+        pytest.skip('needs CUDA')
+    return torch.device(request.param)
+
+
+@pytest.fixture(scope='session')
+def real_data(tmp_path_factory):
+    """A scratch copy of the folder of real datasets."""
+    if 'COLD_DATA' not in os.environ:
+        pytest.skip('needs COLD_DATA')
+    root = tmp_path_factory.mktemp('data')
+    for path in Path(os.environ['COLD_DATA']).glob('*/**/*.*'):
+        copy = root / path.relative_to(os.environ['COLD_DATA'])
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, copy)
+    return root
+
+
+@pytest.fixture(
+    scope='session', params=[ColdStartEmbedder, ColdStartClassifier]
+)
+def kind(request):
+    return request.param
+
+
+@pytest.fixture(scope='session')
+def fitted(kind):
+    return quick(kind, device='cpu').fit(small_graph())

@@ -1,0 +1,149 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from torch_geometric_cold.data import Graph, from_table, load_graph, save_graph
+from torch_geometric_cold.transforms import ColdStartSplit
+
+
+def build(columns, **options):
+    table = pd.DataFrame(columns)
+    return from_table(table, np.ones((len(table), 2)), **options)
+
+
+def neighbours(data):
+    """For each view, the pairs i < j that it joins."""
+    return [
+        view.to_dense().triu(1).nonzero().tolist()
+        for view in Graph(data).views.values()
+    ]
+
+
+@pytest.mark.parametrize('empty', [None, np.nan, '', ' ', pd.NA, []])
+def test_empty_cells_join_nothing(empty):
+    assert neighbours(
+        build({'director': ['a', 'a', empty, empty]}, relations=['director'])
+    ) == [[[0, 1]]]
+
+
+@pytest.mark.parametrize(
+    'same',
+    [('Ann Lee', 'Ann\xa0Lee\xa0'), ('é', 'e\u0301'), (7, '7'), (7.0, 7)],
+)
+def test_spellings_of_one_value(same):
+    assert neighbours(
+        build(
+            {'who': pd.Series([*same, 'other'], dtype=object)}, relations='who'
+        )
+    ) == [[[0, 1]]]
+
+
+def test_several_columns_and_lists():
+    columns = {
+        'a1': ['x', 'y', 'z'],
+        'a2': ['y', None, 'z'],
+        'cast': [['x', 'y'], ('y',), np.array(['z', 'z'])],
+        'director': ['p', 'q', 'x'],
+    }
+    for actors in (['a1', 'a2'], 'cast'):
+        data = build(
+            columns, relations={'actor': actors, 'director': 'director'}
+        )
+        assert neighbours(data) == [[[0, 1]], []]
+        assert data['item', 'actor'].num_edges == 4
+
+
+def test_ids_labels_and_times_survive_a_split_and_a_file(tmp_path):
+    table = pd.DataFrame(
+        {
+            'id': ['a ', 'b', 'c', 'd'],
+            'genre': ['war', '', 'art', 'war '],
+            'date': ['2001-05-01', '2003-01-01', None, '2002-01-01T10:00'],
+        },
+        index=[9, 9, 2, 0],
+    )
+    data = from_table(
+        table,
+        {'text': np.ones((4, 2))},
+        id='id',
+        label='genre',
+        time='date',
+        relations=['genre'],
+        missing={'text': np.array([True, False, False, False])},
+    )
+    save_graph(
+        ColdStartSplit(1, 1, time_attr='time')(data), tmp_path / 'graph.pt'
+    )
+    store = load_graph(tmp_path / 'graph.pt')['item']
+    assert store.node_id == ['a', 'b', 'c', 'd']
+    assert store.class_names == ['art', 'war'] and store.y.tolist() == [
+        1,
+        -1,
+        0,
+        1,
+    ]
+    assert store.cold_mask.tolist() == [False, True, False, True]
+    assert store.x_text_missing.tolist() == [True, False, False, False]
+
+
+def test_edge_tables():
+    pairs = pd.DataFrame(
+        {'from': [10.0, 30, 10], 'to': ['30', '10', '20'], 'weight': [2, 2, 5]}
+    )
+    store = build({'id': [10, 20, 30]}, id='id', edges={'cites': pairs})[
+        'cites'
+    ]
+    assert store.edge_index.tolist() == [[0, 0, 1, 2], [1, 2, 0, 0]]
+    assert store.edge_weight.tolist() == [5, 2, 5, 2]
+    assert (
+        build(
+            {'id': [10, 20, 30]}, id='id', edges=pairs, directed=True
+        ).num_edges
+        == 3
+    )
+    with pytest.raises(
+        ValueError, match=r"ids that the table lacks, such as \['20'\]"
+    ):
+        build({'id': [10, 30]}, id='id', edges=pairs)
+
+
+def test_a_popular_value_costs_one_edge_a_row():
+    assert (
+        build({'country': ['USA'] * 50_000}, relations=['country']).num_edges
+        == 50_000
+    )
+
+
+@pytest.mark.parametrize(
+    'columns, options, message',
+    [
+        (
+            {'id': ['a', 'b', 'a ']},
+            {'id': 'id'},
+            r"repeated values, such as \['a'\]",
+        ),
+        (
+            {'id': ['a', None]},
+            {'id': 'id'},
+            r'empty in the rows at positions \[1\]',
+        ),
+        ({'id': [2.0**60, 1]}, {'id': 'id'}, 'lost digits'),
+        ({'genre': ['a']}, {'label': 'gerne'}, "0 columns named 'gerne'"),
+        ({'genre': [['a', 'b']]}, {'label': 'genre'}, 'single values'),
+        ({'day': ['01/02/2024']}, {'time': 'day'}, '01/02/2024.*to_datetime'),
+        ({'a': [1]}, {'missing': {'txet': [True]}}, 'x_txet'),
+    ],
+)
+def test_bad_tables(columns, options, message):
+    with pytest.raises(ValueError, match=message):
+        build(columns, **options)
+
+
+def test_features_must_line_up():
+    table = pd.DataFrame({'a': [1.0, 2.0]})
+    with pytest.raises(ValueError, match='3 rows for 2 nodes'):
+        from_table(table, torch.ones(3, 1))
+    with pytest.raises(ValueError, match='another index'):
+        from_table(table, table[::-1])
+    assert from_table(table, table)['item'].x.tolist() == [[1], [2]]

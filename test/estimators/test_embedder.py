@@ -1,0 +1,85 @@
+import pytest
+import torch
+from torch_geometric.data import Data
+
+from helpers import quick, same_weights, small_graph, whole_graph
+from torch_geometric_cold import ColdStartEmbedder
+from torch_geometric_cold.evaluation import clustering_scores
+from torch_geometric_cold.transforms import HighOrderProximity
+
+
+@pytest.mark.parametrize('features', ['one-hot', 'noisy', 'identity'])
+def test_two_cliques(features):
+    y = torch.arange(20) // 10
+    x = {
+        'one-hot': torch.eye(2)[y],
+        'noisy': 2 * y[:, None] + 0.3 * torch.randn(20, 5),
+        'identity': torch.eye(20),
+    }[features]
+    data = Data(x=x, edge_index=(y == y[:, None]).nonzero().t())
+    z = ColdStartEmbedder(0, verbose=False).fit_transform(data)
+    assert clustering_scores(z, y)['nmi'] == pytest.approx(1)
+
+
+def test_labels_are_never_read():
+    data = small_graph()
+    expected = quick(ColdStartEmbedder, device='cpu').fit(data)
+    data.y = torch.rand(7, 7)
+    assert same_weights(
+        quick(ColdStartEmbedder, device='cpu').fit(data), expected
+    )
+
+
+def test_cold_nodes_cluster_better_than_their_features():
+    data = small_graph(1500)
+    data.x_text = torch.cat([data.x_text, torch.randn(1500, 100)], dim=1)
+    z = ColdStartEmbedder(0, verbose=False, epochs=30).fit_transform(data)
+    raw = torch.cat(
+        [
+            data.x_text * ~data.x_text_missing[:, None],
+            data.x_image * ~data.x_image_missing[:, None],
+        ],
+        dim=1,
+    )
+    found, plain = (
+        clustering_scores(x, data.y, data.cold_mask)['nmi'] for x in (z, raw)
+    )
+    assert found > plain
+
+
+def test_a_given_proximity_is_used_as_it_is():
+    data, options = (
+        small_graph(),
+        {'recipe': 'paper', 'order': 2, 'precision': 'float32'},
+    )
+    given = HighOrderProximity(2, normalize=True, add_self_loops=True)(data)
+    found, expected = (
+        quick(ColdStartEmbedder, **options).fit(d).history_[0]
+        for d in (given, data)
+    )
+    assert found == pytest.approx(expected, abs=1e-4)
+
+
+def test_the_exact_loss_is_refused_on_a_large_graph():
+    with pytest.raises(MemoryError, match="GB.*proximity='walks'"):
+        quick(ColdStartEmbedder, recipe='paper').fit(
+            whole_graph(400_000, degree=0.1)
+        )
+
+
+def test_training_stops_when_the_loss_does():
+    model = quick(
+        ColdStartEmbedder, epochs=200, patience=2, lr=1e-9, recipe='paper'
+    ).fit(small_graph())
+    assert len(model.history_) < 30
+
+
+def test_warm_start_keeps_the_space():
+    data = whole_graph(900)
+    model = ColdStartEmbedder(0, verbose=False, warm_start=True).fit(
+        data.subgraph(torch.arange(700))
+    )
+    before, epochs = model.transform(data), len(model.history_)
+    after = model.fit(data).transform(data)
+    assert len(model.history_) <= epochs / 3
+    assert 0.85 < (before * after).sum(1).mean() < 0.9999

@@ -1,0 +1,124 @@
+"""Fits that span processes: side by side, or one after another's death."""
+
+import os
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+
+from helpers import ROOT, output, python, quick, same_weights, small_graph
+from torch_geometric_cold import ColdStartClassifier, ColdStartEmbedder
+from torch_geometric_cold.evaluation import linear_probe
+
+ENVIRONMENT = {
+    **os.environ,
+    'PYTHONPATH': str(ROOT / 'test'),
+    'GLOO_SOCKET_IFNAME': 'lo0' if sys.platform == 'darwin' else 'lo',
+}
+WORKER = """
+import os, torch, torch_geometric_cold as cold
+from helpers import quick, small_graph
+from torch_geometric_cold.nn.experts import MixtureOfExperts
+
+reset = MixtureOfExperts.reset_parameters
+def with_idle_expert(self, generator=None):
+    reset(self, generator)
+    self.position_gate.data[:, 0] = -1e4
+MixtureOfExperts.reset_parameters = with_idle_expert
+
+rank = os.environ['RANK']
+torch.manual_seed(int(rank))
+for kind in (cold.ColdStartEmbedder, cold.ColdStartClassifier):
+    model = quick(kind, seed=None, epochs=30, verbose=True, device='cpu')
+    model.fit(small_graph(1001), checkpoint='fit.pt')
+    model.save(f'{kind.__name__}-{rank}.pt')
+    torch.save(model.network_.state_dict(), f'{kind.__name__}-{rank}.state')
+
+# Fewer nodes in a batch than there are processes.
+quick(cold.ColdStartClassifier, epochs=1, batch_size=1, device='cpu').fit(small_graph(30))
+"""
+
+
+def test_two_processes(tmp_path):
+    (tmp_path / 'worker.py').write_text(WORKER)
+    done = python(
+        '-m',
+        'torch.distributed.run',
+        '--nproc-per-node=2',
+        '--rdzv-backend=c10d',
+        '--rdzv-endpoint=127.0.0.1:0',
+        '--local-addr=127.0.0.1',
+        'worker.py',
+        cwd=tmp_path,
+        env=ENVIRONMENT,
+    )
+    assert done.stderr.count(' 0/30 ') == 2  # One bar for each estimator.
+    assert sorted(path.name for path in tmp_path.glob('*.pt')) == [
+        'ColdStartClassifier-0.pt',
+        'ColdStartEmbedder-0.pt',
+    ]
+
+    data = small_graph(1001)
+    for kind in (ColdStartEmbedder, ColdStartClassifier):
+        states = [
+            torch.load(tmp_path / f'{kind.__name__}-{rank}.state')
+            for rank in (0, 1)
+        ]
+        torch.testing.assert_close(*states, atol=0, rtol=0)
+        together, alone = (
+            linear_probe(
+                output(model, data),
+                data.y,
+                data.train_mask,
+                data.val_mask,
+                data.test_mask,
+            )['micro_f1']
+            for model in (
+                kind.load(tmp_path / f'{kind.__name__}-0.pt'),
+                quick(kind, epochs=30).fit(data),
+            )
+        )
+        assert together > alone - 0.05 > 0.7
+
+
+def test_a_killed_fit_resumes_exactly(kind, tmp_path):
+    options, path = (
+        {'epochs': 60, 'patience': 60, 'device': 'cpu'},
+        tmp_path / 'fit.pt',
+    )
+    process = subprocess.Popen(
+        [
+            sys.executable,
+            '-c',
+            f"""
+import torch_geometric_cold as cold
+from helpers import quick, small_graph
+quick(cold.{kind.__name__}, **{options}).fit(small_graph(), checkpoint='fit.pt')
+""",
+        ],
+        cwd=tmp_path,
+        env=ENVIRONMENT,
+    )
+    while not path.exists() and process.poll() is None:
+        time.sleep(0.005)
+    process.kill()
+    process.wait()
+    saved = torch.load(path)
+    saved['state']['history'][0]['mark'] = 1.0
+    torch.save(saved, path)
+
+    with pytest.raises(ValueError, match='other settings'):
+        quick(kind, **options, lr=0.5).fit(small_graph(), checkpoint=path)
+    with pytest.raises(ValueError, match='other data'):
+        quick(kind, **options).fit(small_graph(seed=1), checkpoint=path)
+    resumed = quick(kind, **options).fit(small_graph(), checkpoint=path)
+    assert 'mark' in resumed.history_[0] and not path.exists()
+    assert same_weights(resumed, quick(kind, **options).fit(small_graph()))
+
+
+def test_a_checkpoint_never_overwrites_a_model(kind, fitted, tmp_path):
+    fitted.save(tmp_path / 'model.pt')
+    with pytest.raises(ValueError, match='not a checkpoint'):
+        quick(kind).fit(small_graph(), checkpoint=tmp_path / 'model.pt')

@@ -1,0 +1,100 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+
+from helpers import ROOT, RunsCode, output, python, quick, small_graph
+from torch_geometric_cold import ColdStartClassifier, ColdStartEmbedder
+from torch_geometric_cold.data import save_graph
+
+
+def test_a_new_process_gets_the_same_model(kind, fitted, tmp_path):
+    fitted.save(tmp_path / 'model.pt')
+    assert (
+        torch.load(tmp_path / 'model.pt', weights_only=True)['format_version']
+        == 1
+    )
+    save_graph(small_graph(), tmp_path / 'graph.pt')
+    python(
+        '-c',
+        f"""
+import torch, torch_geometric_cold as cold
+model = cold.{kind.__name__}.load('model.pt', 'cpu')
+predict = getattr(model, 'predict_proba', None) or model.transform
+torch.save([predict(cold.data.load_graph('graph.pt'), use_edges=True), list(model.network_.widths),
+            getattr(model, 'class_names_', None), model.history_], 'out.pt')
+""",
+        cwd=tmp_path,
+    )
+    out, *rest = torch.load(tmp_path / 'out.pt')
+    torch.testing.assert_close(
+        out, output(fitted, small_graph(), use_edges=True)
+    )
+    assert rest == [
+        ['x_image', 'x_text'],
+        getattr(fitted, 'class_names_', None),
+        fitted.history_,
+    ]
+
+
+def test_files_of_format_1_still_open(kind):
+    folder = ROOT / 'test' / 'estimators' / 'format_1'
+    model = kind.load(folder / f'{kind.__name__}.pt')
+    nodes = {'x_dense': [[1.0, -2.0, 0.5]], 'x_bag': torch.eye(1, 300)}
+    expected = json.loads((folder / 'outputs.json').read_text())[kind.__name__]
+    assert output(model, nodes)[0].tolist() == pytest.approx(expected, abs=1e-5)
+
+
+def test_numpy_settings_survive(kind, tmp_path):
+    quick(kind, seed=np.int64(3), lr=np.float32(0.5), epochs=np.int32(1)).fit(
+        small_graph()
+    ).save(tmp_path / 'model')
+    model = kind.load(tmp_path / 'model')
+    assert (model.seed, model.lr, model.epochs) == (3, 0.5, 1)
+    model.set_params(warm_start=True).fit(small_graph())
+
+
+def test_bad_files(kind, fitted, tmp_path):
+    path = tmp_path / 'model.pt'
+    fitted.save(path)
+    whole, content = path.read_bytes(), torch.load(path)
+    other = {ColdStartEmbedder: ColdStartClassifier}.get(
+        kind, ColdStartEmbedder
+    )
+    with pytest.raises(ValueError, match=f"holds a '{kind.__name__}'"):
+        other.load(path)
+
+    weight = max(content['state'].values(), key=torch.numel).numpy().tobytes()
+    for damaged in (
+        b'',
+        whole[: len(whole) // 2],
+        whole.replace(weight, weight[::-1]),
+    ):
+        path.write_bytes(damaged)
+        with pytest.raises(ValueError, match='truncated or damaged'):
+            kind.load(path)
+    for bad, message in (
+        ({**content, 'format_version': 9}, 'format version 9'),
+        ({**content, 'state': {}}, 'damaged'),
+        ({**content, 'header': '{'}, 'damaged'),
+        ([1], 'not a saved model'),
+        (RunsCode(tmp_path / 'ran'), 'pickled'),
+    ):
+        torch.save(bad, path)
+        with pytest.raises(ValueError, match=message):
+            kind.load(path)
+    assert not (tmp_path / 'ran').exists()
+
+
+def test_an_interrupted_save_keeps_the_old_file(fitted, tmp_path, monkeypatch):
+    def interrupt(content, file):
+        file.write(b'half')
+        raise KeyboardInterrupt
+
+    path = tmp_path / 'model.pt'
+    path.write_text('old')
+    monkeypatch.setattr(torch, 'save', interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        fitted.save(path)
+    assert list(tmp_path.iterdir()) == [path] and path.read_text() == 'old'

@@ -1,0 +1,168 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from torch_geometric.data import Data, HeteroData
+from torch_geometric.transforms import ToSparseTensor
+from torch_geometric.typing import WITH_TORCH_SPARSE
+
+from torch_geometric_cold import ColdStartClassifier
+from torch_geometric_cold.datasets import synthetic_graph
+from torch_geometric_cold.transforms import ColdStartSplit, HideModalities
+
+ROOT = Path(__file__).parents[1]
+needs_sparse = pytest.mark.skipif(
+    not WITH_TORCH_SPARSE, reason='needs torch-sparse'
+)
+FORMS = [
+    'flat',
+    'hetero',
+    'coo',
+    'csr',
+    'hetero-csr',
+    pytest.param('sparse-tensor', marks=needs_sparse),
+]
+
+
+def graph(pairs, num_nodes=None, both_ways=False, **attributes):
+    index = torch.tensor(pairs, dtype=torch.long).view(-1, 2).t()
+    if both_ways:
+        index = torch.cat([index, index.flip(0)], dim=1)
+    return Data(edge_index=index, num_nodes=num_nodes, **attributes)
+
+
+def path(**attributes):
+    return graph([(0, 1), (1, 2)], 3, True, **attributes)
+
+
+def mask(nodes, size):
+    return torch.isin(torch.arange(size), torch.tensor(nodes))
+
+
+def random_graph(seed):
+    """Directed, with repeats and loops, weighted or not, and at times empty."""
+    generator = torch.Generator().manual_seed(seed)
+    size, count = 6 + seed % 7, (0, 4, 12, 25)[seed % 4]
+    data = Data(
+        edge_index=torch.randint(size, (2, count), generator=generator),
+        x=torch.randn(size, 3, generator=generator),
+        y=torch.randint(2, (size,), generator=generator),
+        num_nodes=size,
+    )
+    if seed % 3:
+        data.edge_weight = torch.rand(count, generator=generator) + 0.1
+    return data
+
+
+def in_form(data, form):
+    """The same graph in another container or kind of adjacency."""
+    data = data.clone()
+    if form.startswith('hetero'):
+        flat, data = data, HeteroData()
+        for key, value in flat.to_dict().items():
+            data[('n', 'to', 'n') if 'edge' in key else 'n'][key] = value
+    if form in ('flat', 'hetero'):
+        return data
+    store = data.edge_stores[0]
+    size = (data.num_nodes, data.num_nodes)
+    if form == 'sparse-tensor':
+        return ToSparseTensor()(data)
+    index = store.pop('edge_index').flip(0)
+    weight = store.pop('edge_weight', torch.ones(index.size(1)))
+    adj = torch.sparse_coo_tensor(index, weight, size)
+    store.adj_t = adj if form == 'coo' else adj.to_sparse_csr()
+    return data
+
+
+def adjacency(data, view=None):
+    """The dense A[source, target] of a graph's first edge store."""
+    store = data.edge_stores[0]
+    if 'adj_t' in store:
+        return store.adj_t.to_dense().t().float()
+    weight = store.get(
+        'edge_weight', torch.ones_like(store.edge_index[0]).float()
+    )
+    if view is not None:
+        weight = weight * (store.edge_type == view)
+    return weight.new_zeros(data.num_nodes, data.num_nodes).index_put(
+        tuple(store.edge_index.long()), weight, accumulate=True
+    )
+
+
+def gcn_operator(adj):
+    adj = adj + (adj.diagonal() == 0).float().diag()
+    scale = adj.sum(0).rsqrt()
+    return (scale[:, None] * adj * scale).t()
+
+
+def assert_same_graph(a, b):
+    for left, right in zip(a.stores, b.stores, strict=True):
+        assert set(left) == set(right)
+        for key, value in left.items():
+            if hasattr(value, 'to_dense'):
+                torch.testing.assert_close(
+                    value.to_dense(),
+                    right[key].to_dense(),
+                    rtol=0,
+                    atol=0,
+                    equal_nan=True,
+                )
+            else:
+                assert value == right[key]
+
+
+def whole_graph(num_nodes=300, **options):
+    defaults = {'modalities': {'x_text': 12, 'x_image': 8}, 'signal': 2.5}
+    return synthetic_graph(num_nodes, 3, **defaults | options)
+
+
+def small_graph(num_nodes=300, **options):
+    return HideModalities(0)(
+        ColdStartSplit(0.15, 0.15, 0.3, 0)(whole_graph(num_nodes, **options))
+    )
+
+
+def quick(kind, **options):
+    size = (
+        {'hidden_channels': 16}
+        if kind is ColdStartClassifier
+        else {'channels': (32, 8)}
+    )
+    return kind(**{'seed': 0, 'verbose': False, 'epochs': 4, **size, **options})
+
+
+def output(model, nodes, **options):
+    classifies = isinstance(model, ColdStartClassifier)
+    return (model.predict_proba if classifies else model.transform)(
+        nodes, **options
+    )
+
+
+def same_weights(a, b):
+    left, right = a.network_.state_dict(), b.network_.state_dict()
+    return all(torch.equal(left[key], right[key]) for key in left)
+
+
+def python(*arguments, **options):
+    """Runs a fresh interpreter, and returns the finished process."""
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        text=True,
+        capture_output=True,
+        timeout=300,
+        **options,
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
+    return done
+
+
+class RunsCode:
+    """Leaves a file behind if it is ever unpickled."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return open, (str(self.path), 'w')

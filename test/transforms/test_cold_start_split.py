@@ -1,0 +1,118 @@
+import pytest
+import torch
+from torch_geometric.data import HeteroData
+from torch_geometric.transforms import AddMetaPaths, ToUndirected
+
+from helpers import (
+    FORMS,
+    adjacency,
+    graph,
+    in_form,
+    mask,
+    path,
+    random_graph,
+    whole_graph,
+)
+from torch_geometric_cold.transforms import (
+    ColdStartSplit,
+    HighOrderProximity,
+    MultiHopTokens,
+)
+
+
+def sizes(data):
+    return [
+        int(data[f'{name}_mask'].sum())
+        for name in ('train', 'val', 'test', 'cold')
+    ]
+
+
+def test_sizes(device):
+    data = whole_graph(100).to(device)
+    out = ColdStartSplit()(data)
+    assert sizes(out) == [80, 10, 10, 20]
+    assert out.cold_mask.device == data.y.device
+    assert sizes(ColdStartSplit(1, 3, 0.2)(data)) == [20, 1, 3, 4]
+    with pytest.raises(ValueError, match='leave none'):
+        ColdStartSplit(0.7, 0.7)(data)
+    for bad in (-1, -0.1, 1.5, torch.nan, '10%'):
+        with pytest.raises(ValueError, match='num_val'):
+            ColdStartSplit(bad)
+
+
+def test_unlabelled_nodes_are_in_no_split():
+    data = whole_graph(100)
+    data.y[::2] = -1
+    out = ColdStartSplit()(data)
+    assert torch.equal(
+        out.train_mask | out.val_mask | out.test_mask, data.y >= 0
+    )
+    del data.y
+    assert sizes(ColdStartSplit()(data)) == [0, 0, 0, 20]
+
+
+@pytest.mark.parametrize('first', [MultiHopTokens, HighOrderProximity])
+@pytest.mark.parametrize('form', ['flat', 'hetero'])
+def test_refuses_to_follow_a_mixing_transform(first, form):
+    data = first()(in_form(path(x=torch.ones(3, 1)), form))
+    data = type(data).from_dict(data.to_dict())
+    with pytest.raises(ValueError, match=f"before '{first.__name__}'"):
+        ColdStartSplit()(data)
+
+
+def test_by_time():
+    data = graph(
+        [],
+        y=torch.tensor([0, 0, -1, 1, 1, 0]),
+        year=torch.tensor([torch.nan, 1, 9, 5, torch.nan, 8]),
+    )
+    out = ColdStartSplit(1, 2, time_attr='year')(data)
+    assert torch.equal(out.cold_mask, mask([2, 3, 5], 6))
+    assert torch.equal(out.test_mask, mask([5], 6))
+    assert torch.equal(out.val_mask, mask([3], 6))
+    with pytest.raises(ValueError, match="Only 4 nodes have a 'year'"):
+        ColdStartSplit(2, 3, time_attr='year')(data)
+    with pytest.raises(ValueError, match="no attribute 'yaer'"):
+        ColdStartSplit(time_attr='yaer')(data)
+
+
+def test_as_many_edges_as_nodes_and_classes():
+    data = graph(
+        [(0, 1), (1, 2), (2, 3), (3, 0)],
+        4,
+        edge_attr=torch.arange(4),
+        edge_type=torch.tensor([0, 1, 1, 0]),
+        y=torch.arange(4),
+        class_names=list('abcd'),
+        test_mask=mask([1], 4),
+    )
+    out = ColdStartSplit(from_masks=True)(data)
+    assert out.edge_attr.tolist() == [2, 3] and out.edge_type.tolist() == [1, 0]
+    assert out.y.tolist() == [0, 1, 2, 3] and out.class_names == list('abcd')
+
+
+def test_every_edge_type_loses_its_cold_edges():
+    data = HeteroData()
+    data['film'].update({'x': torch.ones(3, 1), 'test_mask': mask([2], 3)})
+    data['actor'].num_nodes = 3
+    data['film', 'actor'].edge_index = torch.tensor([[0, 2, 1], [2, 0, 2]])
+    data = ToUndirected()(data)
+    out = ColdStartSplit(from_masks=True)(data)
+    assert out['film', 'actor'].edge_index.tolist() == [[0, 1], [2, 2]]
+    assert out['actor', 'film'].edge_index.tolist() == [[2, 2], [0, 1]]
+
+    through_films = AddMetaPaths([[('film', 'actor'), ('actor', 'film')] * 2])
+    with pytest.raises(ValueError, match="before 'AddMetaPaths'"):
+        ColdStartSplit()(through_films(data))
+
+
+@pytest.mark.parametrize('form', FORMS)
+@pytest.mark.parametrize('seed', range(12))
+def test_against_dense_maths(seed, form):
+    data = random_graph(seed)
+    out = ColdStartSplit(1, 2, seed=seed)(in_form(data, form))
+    warm = ~out.node_stores[0].cold_mask
+    assert torch.equal(warm, ~ColdStartSplit(1, 2, seed=seed)(data).cold_mask)
+    torch.testing.assert_close(
+        adjacency(out), adjacency(data) * warm * warm[:, None]
+    )
