@@ -91,13 +91,21 @@ def main(
     add('--datasets', nargs='+', default=datasets, help="names or graph files")
     add('--methods', nargs='+', default=methods, choices=methods)
     add('--seeds', type=int, default=seeds, help="how many")
+    if sweep:
+        add(
+            '--values',
+            nargs='+',
+            type=json.loads,
+            default=sweep[1],
+            help=f"of {sweep[0]}",
+        )
     add('--device', default='cuda' if torch.cuda.is_available() else 'cpu')
     add('--root', default='data', help="where datasets live")
     add('--out', type=Path, default='results')
     add('--quick', action='store_true', help="a smoke test on a tiny graph")
     add('--report', action='store_true', help="only report what is saved")
     args = parser.parse_args()
-    axis, values = sweep or ('', [''])
+    axis, values = (sweep[0], args.values) if sweep else ('', [''])
     if args.quick:
         args.datasets, args.seeds, values = ['quick'], 1, values[:1]
 

@@ -85,7 +85,8 @@ def test_movies(host, tmp_path):
         np.save(folder / name, np.full((3, 2), len(name), np.float16))
     (folder / 'Movies.csv').write_text(
         'id,text,label,second_category,also_buy,also_view\n'
-        '0,"A, ""B""\nC",1,Drama,"[1, 2]",[1]\n1,x,0,"Kids, Family",[],[]\n2,y,1,Drama,[0],\n'
+        '0,"A, ""B""\nC",1,Drama,"[1, 2]",[1]\n'
+        '1,x,0,"Kids, Family",[],[]\n2,y,1,Drama,[0],\n'
     )
     data = MultimodalDataset(tmp_path, 'Movies')[0]
     assert data.edge_index.tolist() == [[0, 0, 1, 2], [1, 2, 0, 0]]

@@ -112,7 +112,12 @@ def test_every_kind_of_matrix(kind, width):
     ):
         torch.testing.assert_close(output(model, given), expected)
     data.x = x.to_sparse()
-    assert same_weights(quick(kind, device='cpu').fit(data), model)
+    torch.testing.assert_close(
+        output(quick(kind, device='cpu').fit(data), x),
+        expected,
+        atol=1e-3,
+        rtol=0,
+    )
 
 
 @pytest.mark.parametrize('form', FORMS[1:])

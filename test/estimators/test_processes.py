@@ -31,13 +31,15 @@ MixtureOfExperts.reset_parameters = with_idle_expert
 rank = os.environ['RANK']
 torch.manual_seed(int(rank))
 for kind in (cold.ColdStartEmbedder, cold.ColdStartClassifier):
-    model = quick(kind, seed=None, epochs=30, verbose=True, device='cpu')
+    model = quick(kind, seed=None, epochs=30, lr=0.01, verbose=True)
+    model.set_params(device='cpu')
     model.fit(small_graph(1001), checkpoint='fit.pt')
     model.save(f'{kind.__name__}-{rank}.pt')
     torch.save(model.network_.state_dict(), f'{kind.__name__}-{rank}.state')
 
 # Fewer nodes in a batch than there are processes.
-quick(cold.ColdStartClassifier, epochs=1, batch_size=1, device='cpu').fit(small_graph(30))
+model = quick(cold.ColdStartClassifier, epochs=1, batch_size=1, device='cpu')
+model.fit(small_graph(30))
 """
 
 
@@ -77,7 +79,7 @@ def test_two_processes(tmp_path):
             )['micro_f1']
             for model in (
                 kind.load(tmp_path / f'{kind.__name__}-0.pt'),
-                quick(kind, epochs=30).fit(data),
+                quick(kind, epochs=30, lr=0.01).fit(data),
             )
         )
         assert together > alone - 0.05 > 0.7

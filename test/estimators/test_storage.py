@@ -22,7 +22,8 @@ def test_a_new_process_gets_the_same_model(kind, fitted, tmp_path):
 import torch, torch_geometric_cold as cold
 model = cold.{kind.__name__}.load('model.pt', 'cpu')
 predict = getattr(model, 'predict_proba', None) or model.transform
-torch.save([predict(cold.data.load_graph('graph.pt'), use_edges=True), list(model.network_.widths),
+out = predict(cold.data.load_graph('graph.pt'), use_edges=True)
+torch.save([out, list(model.network_.widths),
             getattr(model, 'class_names_', None), model.history_], 'out.pt')
 """,
         cwd=tmp_path,

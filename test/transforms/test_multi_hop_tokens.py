@@ -2,6 +2,7 @@ import pytest
 import torch
 from torch_geometric.data import HeteroData
 from torch_geometric.nn import GCNConv
+from torch_geometric.utils import coalesce
 
 from helpers import (
     FORMS,
@@ -66,7 +67,10 @@ def test_absent_rows_send_zeros(bad, sparse):
 
 
 def test_agrees_with_gcn_conv():
-    data, conv = random_graph(7).coalesce(), GCNConv(3, 3, bias=False)
+    data, conv = random_graph(7), GCNConv(3, 3, bias=False)
+    data.edge_index, data.edge_weight = coalesce(
+        data.edge_index, data.edge_weight
+    )
     torch.nn.init.eye_(conv.lin.weight)
     torch.testing.assert_close(
         MultiHopTokens(1)(data).x_hops[:, 0],

@@ -1,5 +1,6 @@
 import copy
 import hashlib
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, TypeVar
@@ -33,6 +34,7 @@ from .training import History, Objective, Schedule, train
 Self = TypeVar('Self', bound='ColdStartEstimator')
 #: Prediction reads about this many values at a time.
 BATCH_ELEMENTS = 2**20
+MAX_EPOCHS = 300
 
 
 class ColdStartEstimator(BaseEstimator, ABC):
@@ -46,7 +48,9 @@ class ColdStartEstimator(BaseEstimator, ABC):
     device: str | torch.device | None
     verbose: bool
     recipe: str
+    epochs: int | None
     precision: str
+
     warm_start: bool
     node_type: str | None
     metapaths: Sequence[Metapath] | None
@@ -204,7 +208,39 @@ class ColdStartEstimator(BaseEstimator, ABC):
                 if settings[key] is not None
             },
         )
+        for name in ('lr', 'alpha', 'beta', 'gamma', 'guide', 'teaching'):
+            if not 0 <= settings.get(name, 0) < math.inf:
+                raise ValueError(
+                    f"'{name}' must be finite and not negative "
+                    f"(got {settings[name]})"
+                )
         return settings
+
+    def _schedule(
+        self,
+        settings: dict[str, Any],
+        num_nodes: int,
+        batch_size: int,
+        continues: bool,
+    ) -> Schedule:
+        epochs = settings['epochs']
+        if epochs is None:  # Graphs of all sizes need about as many steps.
+            steps = math.ceil(num_nodes / batch_size)
+            epochs = min(
+                max(settings['steps'] // steps, settings['least_epochs']),
+                MAX_EPOCHS,
+            )
+        if continues and self.epochs is None:
+            epochs = max(epochs // 4, 1)
+        return Schedule(
+            epochs,
+            batch_size,
+            settings['lr'],
+            settings.get('weight_decay', 0.0),
+            settings['patience'] or max(epochs // 3, 10),
+            settings['anneal'],
+            settings.get('average', 0.0),
+        )
 
     def _train(
         self,
@@ -262,6 +298,12 @@ class ColdStartEstimator(BaseEstimator, ABC):
                 out[where.to(out.device)] = self._with_edges(
                     modalities, views, index[where]
                 ).to(out.device)
+        if not bool(out.sum().isfinite()):
+            row = index[(~out.isfinite().all(1)).to(index.device)][0]
+            raise ValueError(
+                f"The features of row {int(row)}, or of its neighbours, are "
+                "too large for float32"
+            )
         return out
 
     def _from_features(

@@ -24,12 +24,10 @@ from .runtime import Runtime
 from .soft_labels import soft_labels
 from .supervision import read_supervision
 from .tokens import HopTokens, fit_scaler, hop_tokens_at
-from .training import INITIALIZE, PREPARE, Schedule, epochs_for
+from .training import INITIALIZE, PREPARE
 
 if TYPE_CHECKING:
     import pandas as pd
-
-STEPS = 450
 
 
 class ColdStartClassifier(ColdStartEstimator):
@@ -55,7 +53,7 @@ class ColdStartClassifier(ColdStartEstimator):
         epochs: The most passes over the nodes. By default it follows the size
             of the graph.
         patience: Stops after this many epochs without a better validation
-            score.
+            score. By default a third of them.
         batch_size: The nodes in a step, over all processes.
         lr: The learning rate.
         teaching: The weight of the self-teaching loss.
@@ -75,7 +73,7 @@ class ColdStartClassifier(ColdStartEstimator):
             num_layers=2,
             num_experts=6,
             epochs=None,
-            patience=10,
+            patience=None,
             batch_size=None,
             lr=3e-3,
             weight_decay=0.2,
@@ -86,6 +84,9 @@ class ColdStartClassifier(ColdStartEstimator):
             teaching=0.5,
             teacher_share=0.25,
             average=0.98,
+            steps=450,
+            least_epochs=8,
+            anneal=True,
         ),
         'paper': dict(
             hidden_channels=512,
@@ -104,6 +105,7 @@ class ColdStartClassifier(ColdStartEstimator):
             teaching=1.0,
             teacher_share=1.0,
             average=0.0,
+            anneal=False,
         ),
     }
 
@@ -243,20 +245,7 @@ class ColdStartClassifier(ColdStartEstimator):
         )
 
         size = settings['batch_size'] or min(max(len(nodes) // 256, 256), 2048)
-        epochs = settings['epochs'] or epochs_for(
-            STEPS, len(nodes), size, 8, 100
-        )
-        if continues and self.epochs is None:
-            epochs = max(epochs // 4, 1)
-        schedule = Schedule(
-            epochs,
-            size,
-            settings['lr'],
-            settings['weight_decay'],
-            settings['patience'],
-            self.recipe == 'default',
-            settings['average'],
-        )
+        schedule = self._schedule(settings, len(nodes), size, continues)
 
         val = sample_rows((labels.val >= 0).nonzero()[:, 0], generator)
         y = labels.val[val]

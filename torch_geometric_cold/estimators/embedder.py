@@ -26,12 +26,10 @@ from .embedder_objective import EmbedderObjective
 from .inputs import all_nodes, sparsify
 from .networks import EmbedderNetwork
 from .runtime import Runtime
-from .training import INITIALIZE, PREPARE, Schedule, epochs_for
+from .training import INITIALIZE, PREPARE
 
 if TYPE_CHECKING:
     import pandas as pd
-
-STEPS = 300
 
 
 class ColdStartEmbedder(ColdStartEstimator):
@@ -54,7 +52,8 @@ class ColdStartEmbedder(ColdStartEstimator):
         channels: The width of each layer. The last is the embedding's.
         epochs: The most passes over the nodes. By default it follows the size
             of the graph.
-        patience: Stops after this many epochs without a lower loss.
+        patience: Stops after this many epochs without a lower loss. By default
+            a third of them.
         lr: The learning rate.
         dropout: The dropout rate on the features.
         order: The power of :math:`\hat{A}` that gives :math:`W`.
@@ -79,7 +78,7 @@ class ColdStartEmbedder(ColdStartEstimator):
         'default': dict(
             channels=(256, 64),
             epochs=None,
-            patience=20,
+            patience=None,
             batch_size=512,
             lr=0.01,
             dropout=0.4,
@@ -93,6 +92,8 @@ class ColdStartEmbedder(ColdStartEstimator):
             gamma=0.1,
             guide=1.0,
             anneal=True,
+            steps=300,
+            least_epochs=4,
         ),
         'paper': dict(
             channels=(256, 256, 128, 128),
@@ -228,19 +229,7 @@ class ColdStartEmbedder(ColdStartEstimator):
         )
 
         size = graph.num_nodes if objective.exact else settings['batch_size']
-        epochs = settings['epochs'] or epochs_for(
-            STEPS, graph.num_nodes, size, 4, STEPS
-        )
-        if continues and self.epochs is None:
-            epochs = max(epochs // 4, 1)
-        schedule = Schedule(
-            epochs,
-            size,
-            settings['lr'],
-            0.0,
-            settings['patience'] or epochs,
-            settings['anneal'],
-        )
+        schedule = self._schedule(settings, graph.num_nodes, size, continues)
         self._train(objective, schedule, runtime, checkpoint, graph)
 
     def _start(

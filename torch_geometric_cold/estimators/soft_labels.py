@@ -83,7 +83,7 @@ def _deal(
 def _regress(
     sources: Sources, target: Tensor, fitted: Tensor, fold: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Returns each fold's blended ridge scores for all nodes, and their bias."""
+    """Returns each fold's blended ridge scores, and their bias."""
     # Scores end in a softmax, so they are fitted to log-probabilities.
     goal = (target[fitted] + 0.1 / target.size(1)).log()
     ridges = [

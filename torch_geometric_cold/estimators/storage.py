@@ -57,12 +57,13 @@ def load_model(
             f"'{path}' has format version {content['format_version']}, and "
             f"this release reads version {FORMAT_VERSION}. Upgrade the package"
         )
-    header = json.loads(content['header'])
-    if header['output'] != network_class.output_name:
-        raise ValueError(
-            f"'{path}' holds a '{header['estimator']}'. Load it with that class"
-        )
     try:
+        header = json.loads(content['header'])
+        if header['output'] != network_class.output_name:
+            raise ValueError(
+                f"'{path}' holds a '{header['estimator']}'. Load it "
+                "with that class"
+            )
         with torch.device('meta'):
             scalers = {
                 name: FeatureScaler(*arguments)
@@ -70,7 +71,7 @@ def load_model(
             }
         network = network_class(scalers, header['arguments'], None)
         network.load_state_dict(content['state'], assign=True)
-    except (KeyError, TypeError, RuntimeError) as error:
+    except (json.JSONDecodeError, KeyError, TypeError, RuntimeError) as error:
         raise ValueError(
             f"'{path}' is damaged: its weights do not fit its settings"
         ) from error

@@ -62,13 +62,6 @@ class Schedule:
         )
 
 
-def epochs_for(
-    steps: int, num_nodes: int, batch_size: int, least: int, most: int
-) -> int:
-    """The epochs that come closest to :obj:`steps` within two bounds."""
-    return min(max(steps // math.ceil(num_nodes / batch_size), least), most)
-
-
 def train(
     objective: Objective,
     schedule: Schedule,

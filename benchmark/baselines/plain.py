@@ -1,0 +1,160 @@
+"""First-draft versions of whole jobs, to time the package against."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.utils import (
+    is_undirected,
+    negative_sampling,
+    subgraph,
+    to_dense_adj,
+)
+
+from torch_geometric_cold.data import Graph
+from torch_geometric_cold.transforms import MultiHopTokens
+
+from .common import scaled_features
+from .dense import DenseCoCoMG, DenseNTSFormer
+
+
+def stepper(
+    model: torch.nn.Module,
+    loss: Callable[..., Tensor],
+    lr: float,
+    weight_decay: float = 0.0,
+    **options: Any,
+) -> Callable[..., None]:
+    optimizer = torch.optim.AdamW(
+        model.parameters(), lr, weight_decay=weight_decay, **options
+    )
+
+    def step(*inputs: Any) -> None:
+        optimizer.zero_grad()
+        loss(*inputs).backward()
+        optimizer.step()
+
+    return step
+
+
+def cocomg_inputs(
+    data: Any, order: int, device: str
+) -> tuple[Tensor, list[Tensor]]:
+    graph, proximities = Graph(data), []
+    for (step,) in graph.paths.values():
+        adj = to_dense_adj(
+            torch.stack(step.edges[:2]).to(device),
+            max_num_nodes=graph.num_nodes,
+        )[0].fill_diagonal_(1)
+        scale = adj.sum(1).rsqrt()
+        proximities.append((scale[:, None] * adj * scale).matrix_power(order))
+    x = torch.cat(
+        [graph.store[name].to_dense() for name in graph.modalities], 1
+    )
+    return torch.nn.functional.normalize(x, 1).to(device), proximities
+
+
+def cocomg_objective(
+    terms: dict[str, Tensor], settings: dict[str, Any]
+) -> Tensor:
+    return (
+        settings['alpha'] * terms['local']
+        + terms['consistency']
+        + settings['gamma'] * terms['decorrelation']
+    )
+
+
+def cocomg_step(
+    x: Tensor, proximities: list[Tensor], settings: dict[str, Any]
+) -> tuple[DenseCoCoMG, Callable[[], None]]:
+    model = DenseCoCoMG(
+        x.size(1), settings['channels'], len(proximities), settings['dropout']
+    ).to(x.device)
+    return model, stepper(
+        model,
+        lambda: cocomg_objective(
+            model.loss(model(x), proximities, settings['tau']), settings
+        ),
+        settings['lr'],
+    )
+
+
+def ntsformer_step(model: Any, **options: Any) -> Callable[..., None]:
+    def loss(xs: Any, hops: Any, missing: Tensor, y: Tensor) -> Tensor:
+        terms = model.loss(model(xs, hops, missing), y)
+        return (
+            terms['classification'] + terms['teaching'] + terms['balance'] / 10
+        )
+
+    return stepper(model, loss, 2e-3, 1e-2, **options)
+
+
+def fit_ntsformer(
+    data: Any, epochs: int, device: str, patience: int = 20
+) -> Tensor:
+    """Trains with the paper's settings, and classifies the test nodes."""
+    graph = Graph(copy.copy(data))
+    xs = [8 * x for x in scaled_features(graph, device)]
+    missing = torch.stack([m.missing for m in graph.modalities.values()], 1).to(
+        device
+    )
+    graph.store.update(
+        {name: x.cpu() for name, x in zip(graph.modalities, xs, strict=True)}
+    )
+    store = Graph(MultiHopTokens()(graph.data)).store
+    hops = [store[f'{name}_hops'].to(device) for name in graph.modalities]
+    y = graph.labels.to(device)
+    known = y.where(graph.mask('train_mask').to(device), -1)
+    warm, val = (
+        (~graph.mask('cold_mask')).nonzero()[:, 0],
+        graph.labelled('val_mask'),
+    )
+    model = DenseNTSFormer([x.size(1) for x in xs], 512, int(y.max()) + 1).to(
+        device
+    )
+    step = ntsformer_step(model)
+
+    @torch.no_grad()
+    def predict(nodes: Tensor) -> Tensor:
+        return model.eval()([x[nodes] for x in xs], None, missing[nodes])[
+            0
+        ].argmax(1)
+
+    best = -1.0, 0, None
+    for epoch in range(epochs):
+        model.train()
+        for nodes in warm[torch.randperm(len(warm))].tensor_split(
+            -(-len(warm) // 512)
+        ):
+            step(
+                [x[nodes] for x in xs],
+                [h[nodes] for h in hops],
+                missing[nodes],
+                known[nodes],
+            )
+        score = float((predict(val) == y[val]).float().mean())
+        if score > best[0]:
+            best = score, epoch, copy.deepcopy(model.state_dict())
+        elif epoch - best[1] >= patience:
+            break
+    model.load_state_dict(best[2])
+    return predict(graph.labelled('test_mask'))
+
+
+def cold_start_split(data: Any) -> Tensor:
+    warm = torch.randperm(data.num_nodes, device=data.edge_index.device)[
+        data.num_nodes // 5 :
+    ]
+    return subgraph(warm, data.edge_index, num_nodes=data.num_nodes)[0]
+
+
+def edge_noise(data: Any, ratio: float) -> Tensor:
+    index, size = data.edge_index, data.num_nodes
+    assert is_undirected(index, num_nodes=size)
+    pairs = index[:, index[0] < index[1]]
+    count = round(ratio * pairs.size(1))
+    kept = pairs[:, torch.randperm(pairs.size(1))[count:]]
+    new = negative_sampling(index, size, 2 * count, force_undirected=True)
+    return torch.cat([kept, kept.flip(0), new], dim=1)

@@ -1,0 +1,221 @@
+"""Times each transform, module and prediction call beside its baseline, in
+float32, on a 'small' and a 'large' input. Needs a quiet machine.
+"""
+
+import functools
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch_geometric.transforms as T
+
+from baselines import plain
+from baselines.dense import DenseNTSFormer
+from experiment import Run, main
+from protocol import paper_settings
+from timing import best_times, compare, peak_rates, share_of_peak
+from torch_geometric_cold import ColdStartClassifier, ColdStartEmbedder
+from torch_geometric_cold.data import Graph
+from torch_geometric_cold.datasets import synthetic_graph
+from torch_geometric_cold.nn import CoCoMG, NTSFormer
+from torch_geometric_cold.transforms import (
+    ColdStartSplit,
+    EdgeNoise,
+    HideModalities,
+    HighOrderProximity,
+    MultiHopTokens,
+)
+
+
+def size(run: Run, small: int, large: int) -> int:
+    return {'quick': min(small, 200), 'small': small, 'large': large}[
+        run.dataset
+    ]
+
+
+def one_view(run: Run, large: int, width: int = 1) -> Any:
+    data = synthetic_graph(size(run, 5000, large), 5, 1, {'x': width})
+    del data.edge_type
+    return data.to(run.device)
+
+
+def tokens(run: Run) -> dict[str, float]:
+    data = one_view(run, 200_000, 256)
+    ours, theirs = best_times(
+        lambda: MultiHopTokens(2)(data), lambda: T.SIGN(2)(data)
+    )
+    moved = 2 * 4 * 256 * (data.num_edges + 2 * data.num_nodes)
+    return compare(
+        ours,
+        theirs,
+        percent_of_peak=100 * moved / ours / peak_rates(run.device)[1],
+    )
+
+
+def transform(large: int, ours: Any, theirs: Any, run: Run) -> dict[str, float]:
+    data = one_view(run, large)
+    return compare(*best_times(lambda: ours(data), lambda: theirs(data)))
+
+
+def hide(run: Run) -> dict[str, float]:
+    data = synthetic_graph(
+        size(run, 5000, 10**6), 5, 1, {'x_a': 1, 'x_b': 1}, 1
+    )
+    data = ColdStartSplit()(data.to(run.device))
+    return {'ms': 1e3 * best_times(lambda: HideModalities()(data), budget=1)[0]}
+
+
+def cocomg_step(run: Run) -> dict[str, float]:
+    """ACM's settings, and features as wide and as sparse."""
+    data, settings = (
+        synthetic_graph(size(run, 3000, 6000), 3, 2, {'x': 1870}),
+        paper_settings('ACM'),
+    )
+    data.x = (data.x > 1.7).float()
+    x, ws = plain.cocomg_inputs(data, 3, run.device)
+    model, sparse = CoCoMG(1870, num_views=2).to(run.device), x.to_sparse()
+    step = plain.stepper(
+        model,
+        lambda: plain.cocomg_objective(model.loss(model(sparse), ws), settings),
+        0.005,
+        fused=True,
+    )
+    ours, theirs = best_times(step, plain.cocomg_step(x, ws, settings)[1])
+    return compare(ours, theirs, **share_of_peak(step, ours, run.device))
+
+
+def ntsformer_inputs(run: Run) -> tuple[list[Any], list[Any]]:
+    """Both models, and a batch in which a third lacks each modality."""
+    count = size(run, 128, 1024)
+    with torch.device(run.device):
+        missing = torch.arange(count)[:, None] % 3 == torch.arange(2)
+        return (
+            [kind([768, 768], 512, 20) for kind in (NTSFormer, DenseNTSFormer)],
+            [
+                list(torch.randn(2, count, 768)),
+                list(torch.randn(2, count, 2, 768)),
+                missing,
+                torch.randint(20, (count,)),
+            ],
+        )
+
+
+def ntsformer_step(run: Run) -> dict[str, float]:
+    (fast, dense), batch = ntsformer_inputs(run)
+    batch[2] = batch[2] & False  # Training hides its own.
+    step = functools.partial(plain.ntsformer_step(fast, fused=True), *batch)
+    ours, theirs = best_times(
+        step, functools.partial(plain.ntsformer_step(dense), *batch), budget=6
+    )
+    return compare(ours, theirs, **share_of_peak(step, ours, run.device))
+
+
+def ntsformer_variant(run: Run) -> dict[str, float]:
+    """The training step in bfloat16, or compiled, against the usual one."""
+    (model, _), batch = ntsformer_inputs(run)
+    usual = functools.partial(plain.ntsformer_step(model, fused=True), *batch)
+    if 'bfloat16' in run.method:
+        if run.device == 'cpu' and not torch.cpu._is_avx512_bf16_supported():
+            return {}
+        other = torch.autocast(torch.device(run.device).type, torch.bfloat16)(
+            usual
+        )
+    elif run.quick:
+        return {}
+    else:
+        other = functools.partial(
+            plain.ntsformer_step(torch.compile(model), fused=True), *batch
+        )
+        other()
+    return compare(*best_times(other, usual, budget=5))
+
+
+@torch.no_grad()
+def ntsformer_inference(run: Run) -> dict[str, float]:
+    models, (xs, _, missing, _) = ntsformer_inputs(run)
+    missing = missing & ('thirds' in run.method)
+    calls = [
+        functools.partial(model.eval(), xs, None, missing) for model in models
+    ]
+    ours, theirs = best_times(*calls)
+    return compare(ours, theirs, **share_of_peak(calls[0], ours, run.device))
+
+
+def prediction(kind: Any, how: str, run: Run) -> dict[str, float]:
+    """One node ('small') or 10,000. ONNX Runtime is set against torch."""
+    data = synthetic_graph(size(run, 2000, 10_000))
+    model = kind(**run.options(epochs=1)).fit(data)
+    predict = getattr(model, 'predict_proba', None) or model.transform
+    index = torch.arange(size(run, 1, 10_000))
+    nodes = {name: data[name][index] for name in ('x_text', 'x_image')}
+    if how == 'edges':
+        graph = Graph(data)
+        return {
+            'ms': 1e3
+            * best_times(
+                lambda: predict(graph, use_edges=True, index=index), budget=1
+            )[0]
+        }
+    if run.quick:
+        return {'ms': 1e3 * best_times(lambda: predict(nodes), budget=0)[0]}
+
+    import onnxruntime
+
+    with tempfile.TemporaryDirectory() as folder:
+        model.export_onnx(Path(folder) / 'model.onnx')
+        session = onnxruntime.InferenceSession(Path(folder) / 'model.onnx')
+    feed = {name: x.numpy() for name, x in nodes.items()}
+    feed |= {f'{name}_missing': np.zeros(len(index), bool) for name in nodes}
+    # In turns, each would wait for the other's spinning threads.
+    return compare(
+        *best_times(lambda: session.run(None, feed), budget=1),
+        *best_times(lambda: predict(nodes), budget=1),
+    )
+
+
+CASES = {
+    'MultiHopTokens / SIGN': tokens,
+    'HighOrderProximity / TwoHop': functools.partial(
+        transform, 200_000, HighOrderProximity(), T.TwoHop()
+    ),
+    'ColdStartSplit / subgraph': functools.partial(
+        transform, 10**6, ColdStartSplit(), plain.cold_start_split
+    ),
+    'EdgeNoise / negative_sampling': functools.partial(
+        transform,
+        10**6,
+        EdgeNoise(0.5),
+        lambda data: plain.edge_noise(data, 0.5),
+    ),
+    'HideModalities': hide,
+    'CoCoMG exact step / plain': cocomg_step,
+    'NTSFormer step / plain': ntsformer_step,
+    'NTSFormer step, bfloat16 / float32': ntsformer_variant,
+    'NTSFormer step, compiled / eager': ntsformer_variant,
+    'NTSFormer inference / plain': ntsformer_inference,
+    'NTSFormer inference, hidden in thirds / plain': ntsformer_inference,
+    'ONNX / transform': functools.partial(
+        prediction, ColdStartEmbedder, 'onnx'
+    ),
+    'ONNX / predict_proba': functools.partial(
+        prediction, ColdStartClassifier, 'onnx'
+    ),
+    'transform with edges': functools.partial(
+        prediction, ColdStartEmbedder, 'edges'
+    ),
+    'predict_proba with edges': functools.partial(
+        prediction, ColdStartClassifier, 'edges'
+    ),
+}
+
+if __name__ == '__main__':
+    main(
+        lambda run: CASES[run.method](run),
+        datasets=['small', 'large'],
+        methods=list(CASES),
+        seeds=1,
+        plot=['speedup'],
+        log=True,
+    )
