@@ -58,11 +58,11 @@ def read_edges(data: AnyData, store: BaseStorage) -> Edges:
     if weight is not None:
         weight = _check_length(weight, 'edge_weight', len(source), of)
         weight = weight.to(torch.promote_types(weight.dtype, torch.float32))
-        low, high = weight.aminmax() if len(weight) > 0 else (0, 0)
-        if not (low >= 0 and high < torch.inf):
+        least, most = map(float, weight.aminmax()) if len(weight) else (0, 0)
+        if not (least >= 0 and most < torch.inf):
             raise ValueError(
                 f"'edge_weight'{of} has a negative or non-finite "
-                f"weight ({float(high if low >= 0 else low)})"
+                f"weight ({most if least >= 0 else least})"
             )
     read_edge_type(store, len(source))
     return Edges(source, target, weight, size)

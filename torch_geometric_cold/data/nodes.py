@@ -1,5 +1,5 @@
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -8,7 +8,7 @@ from torch_geometric.data.storage import BaseStorage
 
 from .features import as_tensor, modality_names
 
-AnyData = Data | HeteroData
+AnyData: TypeAlias = Data | HeteroData
 MAX_NODES = 2**31 - 1
 
 

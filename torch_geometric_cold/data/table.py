@@ -96,7 +96,7 @@ def from_table(
 
 
 def _listed(columns: Columns) -> Sequence[str]:
-    return columns if isinstance(columns, list | tuple) else [columns]
+    return [columns] if isinstance(columns, str | int) else columns
 
 
 def _column(table: 'pd.DataFrame', name: str) -> 'pd.Series':

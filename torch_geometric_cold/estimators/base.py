@@ -104,7 +104,7 @@ class ColdStartEstimator(BaseEstimator, ABC):
         with torch.inference_mode(False), torch.enable_grad():
             fitting._fit(graph, cold.cpu(), settings, runtime, saved)
         fitting.node_type_ = graph.node_type
-        vars(self).update(vars(fitting))
+        self.__dict__.update(vars(fitting))
         if saved is not None:
             saved.remove()
         return self
@@ -180,7 +180,7 @@ class ColdStartEstimator(BaseEstimator, ABC):
         """Returns the result for nodes that have neighbours."""
 
     def _restore(self, fitted: dict[str, Any]) -> None:
-        vars(self).update(
+        self.__dict__.update(
             {
                 key: value
                 for key, value in fitted.items()

@@ -53,8 +53,8 @@ class ClassifierObjective(Objective):
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         network, settings, nodes = self.network, self.settings, batch.nodes
         model, generator = network.model, batch.dropout
-        xs, missing = read_batch(self.modalities, nodes, network.device)
-        xs = network.own_tokens(xs, missing, self.dropout, generator)
+        rows, missing = read_batch(self.modalities, nodes, network.device)
+        xs = network.own_tokens(rows, missing, self.dropout, generator)
         target = self.target[nodes].to(network.device)
         soft = target.is_floating_point()
 

@@ -16,6 +16,7 @@ from torch_geometric_cold.utils import (
     mean_over,
     require_at_least,
     require_choice,
+    require_memory,
     sample_rows,
 )
 
@@ -248,10 +249,20 @@ class ColdStartEmbedder(ColdStartEstimator):
             scalers[name] = FeatureScaler.fit(modality.sample(generator))
             if self.recipe == 'paper' and scalers[name].kind == 'bag':
                 scalers[name] = FeatureScaler(modality.width, 'sum')
+        width = sum(scaler.width for scaler in scalers.values())
+        # A weight, its gradient and Adam's two moments.
+        require_memory(
+            16
+            * width
+            * len(graph.views)
+            * int(torch.tensor(settings['channels']).max()),
+            f"The first layer for {width:,} features",
+            "Drop rare features, or hash them into fewer columns",
+        )
         return EmbedderNetwork(
             scalers,
             {
-                'in_channels': sum(scaler.width for scaler in scalers.values()),
+                'in_channels': width,
                 'channels': settings['channels'],
                 'num_views': len(graph.views),
                 'dropout': settings['dropout'],

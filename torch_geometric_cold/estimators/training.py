@@ -189,7 +189,7 @@ def _run_epoch(
             runtime.device.type, torch.bfloat16, enabled=runtime.bfloat16
         ):
             terms = forward(Batch(batch, step / total, *generators))
-        loss = sum(terms.values())
+        loss = torch.stack(list(terms.values())).sum()
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

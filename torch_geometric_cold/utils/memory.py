@@ -2,6 +2,7 @@ import math
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -43,7 +44,7 @@ def allocate(
     """
     size = math.prod(shape) * dtype.itemsize
     if mmap_dir is not None and size > 0:
-        with tempfile.TemporaryFile(dir=mmap_dir) as file:
+        with tempfile.TemporaryFile(dir=Path(mmap_dir)) as file:
             raw = np.memmap(file, np.uint8, 'w+', shape=size)
         return torch.from_numpy(raw).view(dtype).view(*shape)
     if device.type == 'cpu':

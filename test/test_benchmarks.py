@@ -1,0 +1,53 @@
+import json
+import math
+import runpy
+import sys
+
+import pytest
+
+from helpers import ROOT, python
+
+SCRIPTS = [
+    path
+    for path in sorted((ROOT / 'benchmark').glob('*.py'))
+    if "__name__ == '__main__'" in path.read_text('utf-8')
+]
+
+
+def rows(folder):
+    text = next(folder.glob('*.jsonl')).read_text()
+    return [
+        json.loads(line) for line in text.splitlines() if line.endswith('}}')
+    ]
+
+
+@pytest.mark.parametrize('script', SCRIPTS, ids=lambda path: path.stem)
+def test_quick_mode(script, tmp_path):
+    assert '| quick' in python(script, '--quick', '--out', tmp_path).stdout
+    values = [
+        value for row in rows(tmp_path) for value in row['scores'].values()
+    ]
+    assert values and all(map(math.isfinite, values))
+    assert (tmp_path / f'{script.stem}-quick.png').exists()
+
+
+def test_a_run_resumes(tmp_path, monkeypatch):
+    def run(*methods):
+        monkeypatch.setattr(
+            sys,
+            'argv',
+            ['', '--quick', '--out', str(tmp_path), '--methods', *methods],
+        )
+        runpy.run_path(
+            str(ROOT / 'benchmark' / 'cold_accuracy.py'), run_name='__main__'
+        )
+        return rows(tmp_path)
+
+    first = run('MLP')
+    with next(tmp_path.glob('*.jsonl')).open('a') as file:
+        file.write('\n{"dataset": "qui')
+    both = run('MLP', 'GLNN')
+    assert both[:1] == first and [row['method'] for row in both] == [
+        'MLP',
+        'GLNN',
+    ]
