@@ -35,9 +35,9 @@ def measure(run: Run) -> dict[str, float]:
     data = cold_split(run.graph(), run.seed)
     if run.method == 'logistic regression':
         model, seconds = timed(
-            lambda: FeaturesOnlyClassifier(data, run.seed, mlp=False)
+            lambda: FeaturesOnlyClassifier(run.seed, mlp=False).fit(data)
         )
-        prediction = model.predict(Graph(data).labelled('test_mask'))
+        prediction = model.predict_at(Graph(data).labelled('test_mask'))
     elif run.method in CLASSIFIERS:
         noise = 0.5 if run.quick else best_noise(replace(run, seed=0))
         torch.manual_seed(run.seed)

@@ -5,8 +5,9 @@ from torch_geometric.nn import GCN
 
 from baselines.common import fit
 from baselines.embedders import WIDTH, Problem
+from baselines.plain import cocomg_objective
 from experiment import Run, main
-from protocol import embedding_scores, labelled_graph
+from protocol import embedding_scores, labelled_graph, paper_settings
 from torch_geometric_cold.nn import CoCoMG
 
 
@@ -32,11 +33,7 @@ def measure(run: Run) -> dict[str, float]:
     def loss() -> torch.Tensor:
         rows = torch.randperm(len(x), device=x.device)[:256]
         terms = model.loss(encode(), [w[rows] for w in proximities], rows=rows)
-        return (
-            5 * terms['local']
-            + terms['consistency']
-            + 0.1 * terms['decorrelation']
-        )
+        return cocomg_objective(terms, paper_settings(run.dataset))
 
     fit(encoder, loss, run.epochs(60), lr=0.002)
     return embedding_scores(encode().mean(0), data)

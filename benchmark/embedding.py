@@ -7,6 +7,7 @@ from baselines.embedders import EMBEDDERS, embed_with
 from experiment import Run, main
 from protocol import (
     MULTIPLEX,
+    PAPER,
     embed,
     embedding_scores,
     labelled_graph,
@@ -26,14 +27,8 @@ def measure(run: Run) -> dict[str, float]:
     data = labelled_graph(run)
     if run.method in EMBEDDERS:
         z = embed_with(run, data)
-    elif run.method == 'paper recipe':
-        z = embed(
-            run,
-            data,
-            recipe='paper',
-            num_rows=512,
-            **paper_settings(run.dataset),
-        )
+    elif run.method == 'paper recipe, 512 rows':
+        z = embed(run, data, **PAPER, **paper_settings(run.dataset))
     else:
         z = default_model(replace(run, method='')).transform(
             data, use_edges=run.method != 'default'
@@ -47,6 +42,11 @@ if __name__ == '__main__':
         datasets=MULTIPLEX,
         seeds=5,
         plot=['macro_f1', 'nmi'],
-        methods=['default', 'default, use_edges', 'paper recipe', *EMBEDDERS],
+        methods=[
+            'default',
+            'default, use_edges',
+            'paper recipe, 512 rows',
+            *EMBEDDERS,
+        ],
         published=published('macro_f1'),
     )

@@ -20,7 +20,7 @@ from cpuinfo import get_cpu_info
 from torch_geometric.datasets import Planetoid
 
 from reporting import draw, tables
-from torch_geometric_cold.datasets import load, synthetic_graph
+from torch_geometric_cold.datasets import load_dataset, synthetic_graph
 
 KEY = ['dataset', 'method', 'value', 'seed', 'device']
 PACKAGES = 'torch_geometric_cold', 'torch', 'torch_geometric', 'scikit-learn'
@@ -44,7 +44,7 @@ class Run:
             return synthetic_graph(300, 3, signal=2.0)
         if self.dataset == 'Cora':
             return Planetoid(self.root, 'Cora')[0]
-        return load(self.dataset, self.root)
+        return load_dataset(self.dataset, self.root)
 
     def epochs(self, full: int) -> int:
         return min(full, 2) if self.quick else full

@@ -11,6 +11,7 @@ from baselines import plain
 from experiment import Run, main, timed
 from protocol import (
     MULTIPLEX,
+    PAPER,
     classify,
     cold_scores,
     cold_split,
@@ -27,7 +28,7 @@ EMBEDDERS = {
     'embedder': FLOAT32,
     'embedder, auto precision': {},
     'paper recipe, exact': FLOAT32 | {'recipe': 'paper'},
-    'paper recipe, 512 rows': FLOAT32 | {'recipe': 'paper', 'num_rows': 512},
+    'paper recipe, 512 rows': FLOAT32 | PAPER,
 }
 
 

@@ -5,10 +5,9 @@ from sklearn.manifold import TSNE
 from sklearn.metrics import silhouette_score
 
 from experiment import Run, main
-from protocol import embed, embedding_scores, labelled_graph
+from protocol import PAPER, embed, embedding_scores, labelled_graph
 from torch_geometric_cold.data import Graph
 
-PAPER = {'recipe': 'paper', 'num_rows': 512}
 METHODS = {
     'default': {},
     'default, no guide': {'guide': 0},

@@ -12,8 +12,8 @@ from torch_geometric_cold.data import Graph
 METHODS = {
     'default': {},
     'one token for all modalities': {},
-    'no self-teaching': {'teaching': 0},
-    'no soft labels': {'recipe': 'paper', 'hidden_channels': 128},
+    'no teaching term': {'teaching': 0},
+    'paper recipe, width 128': {'recipe': 'paper', 'hidden_channels': 128},
     'no experts': {'num_experts': 0},
     **{f'{count} experts': {'num_experts': count} for count in (2, 4, 8)},
     **{f'{count} layers': {'num_layers': count} for count in (1, 3, 4)},

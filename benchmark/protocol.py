@@ -20,6 +20,8 @@ from torch_geometric_cold.evaluation import (
 from torch_geometric_cold.transforms import ColdStartSplit, HideModalities
 
 MULTIPLEX = ['ACM', 'IMDB', 'DBLP', 'Freebase']
+#: The paper's recipe on 512 sampled rows of W, which is unbiased and quicker.
+PAPER = {'recipe': 'paper', 'num_rows': 512}
 _NAMES = 'channels', 'lr', 'epochs', 'gamma', 'alpha', 'tau', 'order', 'dropout'
 _PAPER = {
     'ACM': ((256, 256, 128, 128), 0.005, 200, 0.1, 5, 1, 3, 0.5),
@@ -72,11 +74,14 @@ def embed(run: Run, data: Any, **settings: Any) -> Tensor:
     return ColdStartEmbedder(**run.options(**settings)).fit_transform(data)
 
 
-def embedding_scores(z: Any, data: Any) -> dict[str, float]:
+def embedding_scores(z: Tensor, data: Any) -> dict[str, float]:
+    """Every method's rows are clustered at unit length, as ours come."""
     graph = Graph(data)
     return percent(
         linear_probe(z, graph.labels, *masks(graph))
-        | clustering_scores(z, graph.labels, graph.mask('test_mask'))
+        | clustering_scores(
+            F.normalize(z), graph.labels, graph.mask('test_mask')
+        )
     )
 
 

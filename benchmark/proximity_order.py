@@ -1,7 +1,7 @@
 """The order of W. Order 2 of 'paper, unnormalised' is the printed A·Aᵀ."""
 
 from experiment import Run, main
-from protocol import embed, embedding_scores, labelled_graph
+from protocol import PAPER, embed, embedding_scores, labelled_graph
 from torch_geometric_cold.transforms import HighOrderProximity
 
 
@@ -9,7 +9,7 @@ def measure(run: Run) -> dict[str, float]:
     data = labelled_graph(run)
     settings = {'order': run.value}
     if run.method != 'default':
-        settings |= {'recipe': 'paper', 'num_rows': 512}
+        settings |= PAPER
     if run.method == 'paper, unnormalised':
         data = HighOrderProximity(run.value)(data)
     return embedding_scores(embed(run, data, **settings), data)

@@ -80,7 +80,6 @@ def cocomg_step(run: Run) -> dict[str, float]:
         model,
         lambda: plain.cocomg_objective(model.loss(model(sparse), ws), settings),
         0.005,
-        fused=True,
     )
     ours, theirs = best_times(step, plain.cocomg_step(x, ws, settings)[1])
     return compare(ours, theirs, **share_of_peak(step, ours, run.device))
@@ -105,7 +104,7 @@ def ntsformer_inputs(run: Run) -> tuple[list[Any], list[Any]]:
 def ntsformer_step(run: Run) -> dict[str, float]:
     (fast, dense), batch = ntsformer_inputs(run)
     batch[2] = batch[2] & False  # Training hides its own.
-    step = functools.partial(plain.ntsformer_step(fast, fused=True), *batch)
+    step = functools.partial(plain.ntsformer_step(fast), *batch)
     ours, theirs = best_times(
         step, functools.partial(plain.ntsformer_step(dense), *batch), budget=6
     )
@@ -115,7 +114,7 @@ def ntsformer_step(run: Run) -> dict[str, float]:
 def ntsformer_variant(run: Run) -> dict[str, float]:
     """The training step in bfloat16, or compiled, against the usual one."""
     (model, _), batch = ntsformer_inputs(run)
-    usual = functools.partial(plain.ntsformer_step(model, fused=True), *batch)
+    usual = functools.partial(plain.ntsformer_step(model), *batch)
     if 'bfloat16' in run.method:
         if run.device == 'cpu' and not torch.cpu._is_avx512_bf16_supported():
             return {}
@@ -126,7 +125,7 @@ def ntsformer_variant(run: Run) -> dict[str, float]:
         return {}
     else:
         other = functools.partial(
-            plain.ntsformer_step(torch.compile(model), fused=True), *batch
+            plain.ntsformer_step(torch.compile(model)), *batch
         )
         other()
     return compare(*best_times(other, usual, budget=5))

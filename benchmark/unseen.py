@@ -16,20 +16,25 @@ def measure(run: Run) -> dict[str, float]:
     data = ColdStartSplit(0.1, 0.3, 0.2, run.seed)(whole)
     if run.method == 'default':
         model = ColdStartEmbedder(**run.options()).fit(data)
-        cold, seconds = timed(lambda: model.transform(data))
-        warm = model.transform(whole, use_edges=True)
+        calls = [
+            lambda: model.transform(data),
+            lambda: model.transform(whole, use_edges=True),
+        ]
     else:
         problem = Problem(data, run)
         encoder = EMBEDDERS[run.method](problem)
         views = sampled_views(Graph(whole), FANOUT, run.device)
         # The probe's own nodes lose their edges too, to look like cold ones.
-        cold = encoder(problem.all_x, [view[:, :0] for view in views])
-        warm, seconds = timed(lambda: encoder(problem.all_x, views))
-    return {
-        'cold_f1': embedding_scores(cold, data)['macro_f1'],
-        'with_edges_f1': embedding_scores(warm, data)['macro_f1'],
-        'inference_ms': 1000 * seconds,
-    }
+        calls = [
+            lambda: encoder(problem.all_x, [view[:, :0] for view in views]),
+            lambda: encoder(problem.all_x, views),
+        ]
+    scores = {}
+    for name, call in zip(('cold', 'with_edges'), calls, strict=True):
+        z, seconds = timed(call)
+        scores[f'{name}_f1'] = embedding_scores(z, data)['macro_f1']
+        scores[f'{name}_ms'] = 1000 * seconds
+    return scores
 
 
 if __name__ == '__main__':

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from baselines.common import limit_edges
 from experiment import Run, main
 from protocol import cold_scores, cold_split
 from torch_geometric_cold import ColdStartClassifier
@@ -20,10 +21,9 @@ def restore_edges(data: Any, whole: Any, limit: int | None) -> Any:
     for store, full in zip(data.edge_stores, whole.edge_stores, strict=True):
         source, target = full.edge_index
         edges = (test[target] & ~cold[source]).nonzero()[:, 0]
-        edges = edges[torch.randperm(len(edges))]
-        target, order = target[edges].sort(stable=True)
-        rank = torch.arange(len(edges)) - torch.searchsorted(target, target)
-        edges = edges[order if limit is None else order[rank < limit]]
+        edges = limit_edges(
+            edges, target, len(edges) if limit is None else limit
+        )
         new = full.edge_index[:, edges]
         store.edge_index = torch.cat([store.edge_index, new, new.flip(0)], 1)
         if 'edge_type' in store:

@@ -15,7 +15,7 @@ import torch
 from torch_geometric_cold import ColdStartClassifier, ColdStartEmbedder
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.files import atomic_write
-from torch_geometric_cold.datasets.catalog import NAMES, load
+from torch_geometric_cold.datasets.catalog import NAMES, load_dataset
 from torch_geometric_cold.estimators.runtime import is_writer
 from torch_geometric_cold.evaluation import (
     clustering_scores,
@@ -89,7 +89,7 @@ def score_embeddings(
 
 
 def run(args: argparse.Namespace) -> None:
-    data = load(args.graph, args.root)
+    data = load_dataset(args.graph, args.root)
     share = None if Path(args.graph).is_file() else 0.2
     whole = Graph(data, args.node_type)
     own_split = args.time is None and whole.mask('cold_mask') is not None

@@ -17,10 +17,15 @@ from torch_geometric.utils import coalesce
 
 from experiment import Run
 from torch_geometric_cold.data import Graph
-from torch_geometric_cold.transforms import MultiHopTokens
-from torch_geometric_cold.utils import dropout, hide_modalities
 
-from .common import fit, gcn_matrix, sampled_views, scaled_features
+from .common import (
+    dropout,
+    fit,
+    gcn_matrix,
+    hop_tokens,
+    sampled_views,
+    token_features,
+)
 
 WIDTH = 128
 FANOUT = 10
@@ -34,11 +39,8 @@ class Problem:
     def __init__(self, data: Any, run: Run, noise: float) -> None:
         self.graph = graph = Graph(data)
         self.run, self.noise = run, noise
-        self.xs = [8 * x for x in scaled_features(graph, run.device)]
+        self.xs, self.missing = token_features(graph, run.device)
         self.x = torch.cat(self.xs, dim=1)
-        self.missing = torch.stack(
-            [m.missing for m in graph.modalities.values()], 1
-        ).to(run.device)
         self.y = graph.labels.to(run.device)
         self.classes = int(self.y.max()) + 1
         self.train, self.val, self.test, self.warm = (
@@ -61,19 +63,14 @@ class Problem:
 
     def tokens(self) -> Tensor:
         """The features after zero, one and two hops, [N, 3, d]."""
-        data = copy.copy(self.graph.data)
-        Graph(data).store.update(
-            {
-                name: x.cpu()
-                for name, x in zip(self.graph.modalities, self.xs, strict=True)
-            }
-        )
-        store = Graph(MultiHopTokens(2)(data)).store
-        hops = [store[f'{name}_hops'] for name in self.graph.modalities]
-        return torch.cat([self.x[:, None], torch.cat(hops, 2).to(self.x)], 1)
+        hops = torch.cat(hop_tokens(self.graph, self.xs), dim=2)
+        return torch.cat([self.x[:, None], hops], dim=1)
 
     def hidden(self, nodes: Tensor) -> Tensor:
-        return hide_modalities(self.missing[nodes], 0.3, None)
+        """Hides each modality with chance 0.3, but never a node's last."""
+        missing = self.missing[nodes]
+        draw = torch.rand_like(missing.float()).masked_fill(missing, -1)
+        return missing | ((draw < 0.3) & (draw < draw.amax(1, keepdim=True)))
 
     def noisy(self, nodes: Tensor) -> Tensor:
         x = torch.cat(
@@ -85,7 +82,7 @@ class Problem:
             ],
             1,
         )
-        return dropout(x, self.noise, None)
+        return dropout(x, self.noise)
 
     def some_warm(self) -> Tensor:
         return torch.randperm(len(self.warm), device=self.x.device)[:BATCH]
@@ -107,7 +104,7 @@ class Problem:
             right = predict(self.val).argmax(1) == self.y[self.val]
             return float(right.float().mean())
 
-        self.score = fit(
+        self.score, _ = fit(
             model.to(self.x.device),
             loss,
             self.run.epochs(epochs),
@@ -150,8 +147,8 @@ def _on_graph(
 
 
 def _sage(p: Problem) -> tuple[ModuleList, Callable[[Tensor, Tensor], Tensor]]:
-    project = Linear(p.x.size(1), WIDTH // 2)
-    gnn = GraphSAGE(WIDTH // 2, WIDTH // 2, 2, p.classes, dropout=0.3)
+    project = Linear(p.x.size(1), WIDTH)
+    gnn = GraphSAGE(WIDTH, WIDTH, 2, p.classes, dropout=0.3)
     return (
         ModuleList([project, gnn]).to(p.x.device),
         lambda x, edges: gnn(project(x), edges),
@@ -240,20 +237,31 @@ def nagphormer(p: Problem) -> Predictor:
 def _distil(
     p: Problem, teacher: torch.nn.Module, forward: Callable[[], Tensor]
 ) -> Predictor:
-    """Cold nodes cannot validate a teacher, so a tenth of the labels do."""
-    known = p.known[torch.randperm(len(p.known))]
-    held, known = known.tensor_split([len(known) // 10])
-    y = p.y[p.warm]
-    fit(
-        teacher,
-        lambda: F.cross_entropy(forward()[known], y[known]),
-        p.run.epochs(100),
-        lambda: float(
+    """Cold nodes cannot validate a teacher. A tenth of the labels choose its
+    number of epochs, and it then starts again on all of them.
+    """
+    shuffled = p.known[torch.randperm(len(p.known))]
+    held, rest = shuffled.tensor_split([len(shuffled) // 10])
+    y, start = p.y[p.warm], copy.deepcopy(teacher.state_dict())
+
+    def loss_on(nodes: Tensor) -> Callable[[], Tensor]:
+        return lambda: F.cross_entropy(forward()[nodes], y[nodes])
+
+    def score() -> float:
+        return float(
             forward()[held].softmax(1).gather(1, y[held, None]).sqrt().mean()
-        ),
+        )
+
+    _, epochs = fit(
+        teacher,
+        loss_on(rest),
+        p.run.epochs(100),
+        score,
         weight_decay=0.5,
         patience=5,
     )
+    teacher.load_state_dict(start)
+    fit(teacher, loss_on(p.known), epochs, weight_decay=0.5)
     with torch.no_grad():
         target = forward().softmax(1)
     target[p.known] = F.one_hot(p.y[p.train], p.classes).float()
@@ -270,9 +278,7 @@ def glnn(p: Problem) -> Predictor:
     """Zhang et al. 2022: GraphSAGE teaches an MLP."""
     (model, forward), edges, x = _sage(p), p.edges(), p.x[p.warm]
     return _distil(
-        p,
-        model,
-        lambda: forward(dropout(x, p.noise * model.training, None), edges),
+        p, model, lambda: forward(dropout(x, p.noise * model.training), edges)
     )
 
 
@@ -282,7 +288,7 @@ def sgkd(p: Problem) -> Predictor:
     """
     model, x = p.mlp(), p.tokens()[p.warm].mean(1)
     return _distil(
-        p, model, lambda: model(dropout(x, p.noise * model.training, None))
+        p, model, lambda: model(dropout(x, p.noise * model.training))
     )
 
 
@@ -324,7 +330,7 @@ def muse(p: Problem) -> Predictor:
     def embed(nodes: Tensor, noise: float) -> Tensor:
         shown = ~(p.hidden(nodes) if noise else p.missing[nodes])
         total = sum(
-            encoder(dropout(x[nodes], noise, None)).relu() * on[:, None]
+            encoder(dropout(x[nodes], noise)).relu() * on[:, None]
             for encoder, x, on in zip(encoders, p.xs, shown.t(), strict=True)
         )
         return update(total / shown.sum(1, keepdim=True).clamp(min=1))

@@ -11,29 +11,56 @@ from torch_geometric.utils import to_torch_csr_tensor
 
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.evaluation import ScaledFeatures
-from torch_geometric_cold.utils import to_dense
+from torch_geometric_cold.transforms import MultiHopTokens
+
+
+def dropout(x: Tensor, p: float) -> Tensor:
+    """Five times as fast on a CPU as torch's own."""
+    return torch.rand_like(x).ge_(p).div_(1 - p) * x if p else x
 
 
 def scaled_features(graph: Graph, device: str) -> list[Tensor]:
     parts = ScaledFeatures(graph).parts(torch.arange(graph.num_nodes))
-    return [to_dense(x).to(device) for x in parts]
+    return [x.to_dense().to(device) for x in parts]
+
+
+def token_features(graph: Graph, device: str) -> tuple[list[Tensor], Tensor]:
+    """The features at the classifier's own scale, and the missing mask."""
+    missing = torch.stack([m.missing for m in graph.modalities.values()], 1)
+    return [8 * x for x in scaled_features(graph, device)], missing.to(device)
+
+
+def hop_tokens(graph: Graph, xs: list[Tensor]) -> list[Tensor]:
+    data = copy.copy(graph.data)
+    Graph(data).store.update(
+        {name: x.cpu() for name, x in zip(graph.modalities, xs, strict=True)}
+    )
+    store = Graph(MultiHopTokens(2)(data)).store
+    return [store[f'{name}_hops'].to(xs[0].device) for name in graph.modalities]
+
+
+def limit_edges(edges: Tensor, target: Tensor, limit: int) -> Tensor:
+    """Keeps at most :obj:`limit` random ones of some edges into each node."""
+    edges = edges[torch.randperm(len(edges))]
+    target, order = target[edges].sort(stable=True)
+    rank = torch.arange(len(edges)) - torch.searchsorted(target, target)
+    return edges[order[rank < limit]]
 
 
 def sampled_views(graph: Graph, fanout: int, device: str) -> list[Tensor]:
-    """Each direct view with at most :obj:`fanout` random edges into a node,
-    since message passing over millions of edges is out of reach on a CPU.
+    """Each view with at most :obj:`fanout` random edges into a node, since
+    message passing over millions of edges is out of reach on a CPU.
     """
     views = []
-    for (step,) in (path for path in graph.paths.values() if len(path) == 1):
-        source, target = step.edges[:2]
+    for name, (step, *further) in graph.paths.items():
+        if further:
+            raise ValueError(f"Build the view '{name}' with 'AddMetaPaths'")
+        source, target = step.edges.source, step.edges.target
         degree = target.bincount(minlength=graph.num_nodes)[target]
         # A cheap first cut leaves few edges to sort.
         kept = (torch.rand(len(target)) * degree < 3 * fanout).nonzero()[:, 0]
-        kept = kept[torch.randperm(len(kept))]
-        target, order = target[kept].sort(stable=True)
-        rank = torch.arange(len(kept)) - torch.searchsorted(target, target)
-        index = torch.stack([source[kept[order]], target])[:, rank < fanout]
-        views.append(index.to(device))
+        kept = limit_edges(kept, target, fanout)
+        views.append(torch.stack([source[kept], target[kept]]).to(device))
     return views
 
 
@@ -51,9 +78,9 @@ def fit(
     weight_decay: float = 0.01,
     every: int = 2,
     patience: int = 15,
-) -> float:
+) -> tuple[float, int]:
     """Takes full-batch steps, and keeps the weights with the best
-    :obj:`score`, which it returns.
+    :obj:`score`, and returns that and its epoch.
     """
     optimizer = torch.optim.AdamW(
         model.parameters(), lr, weight_decay=weight_decay
@@ -74,4 +101,4 @@ def fit(
                 break
     if best[2] is not None:
         model.load_state_dict(best[2])
-    return best[0]
+    return best[:2]

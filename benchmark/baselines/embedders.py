@@ -11,18 +11,12 @@ import torch.nn.functional as F
 from sklearn.linear_model import RidgeClassifier
 from torch import Tensor
 from torch.nn import Linear, ModuleList, Parameter, PReLU
-from torch_geometric.nn import (
-    DeepGraphInfomax,
-    GATConv,
-    GCNConv,
-    MetaPath2Vec,
-)
+from torch_geometric.nn import DeepGraphInfomax, GATConv, GCNConv, MetaPath2Vec
 
 from experiment import Run
 from torch_geometric_cold.data import Graph
-from torch_geometric_cold.utils import dropout
 
-from .common import fit, gcn_matrix, sampled_views, scaled_features
+from .common import dropout, fit, gcn_matrix, sampled_views, scaled_features
 
 WIDTH = 64
 FANOUT = 32
@@ -124,10 +118,10 @@ def _supervised(problem: Problem, conv: Callable[[int, int], Any]) -> Encoder:
     y = problem.y.where(problem.train, -1).to(problem.x.device)[problem.warm]
 
     def loss() -> Tensor:
-        x = dropout(problem.x, 0.5, None)
+        x = dropout(problem.x, 0.5)
         return sum(
             F.cross_entropy(
-                second(dropout(F.elu(first(x, view)), 0.5, None), view),
+                second(dropout(F.elu(first(x, view)), 0.5), view),
                 y,
                 ignore_index=-1,
             )

@@ -14,9 +14,8 @@ from torch_geometric.utils import (
 )
 
 from torch_geometric_cold.data import Graph
-from torch_geometric_cold.transforms import MultiHopTokens
 
-from .common import scaled_features
+from .common import hop_tokens, token_features
 from .dense import DenseCoCoMG, DenseNTSFormer
 
 
@@ -25,10 +24,9 @@ def stepper(
     loss: Callable[..., Tensor],
     lr: float,
     weight_decay: float = 0.0,
-    **options: Any,
 ) -> Callable[..., None]:
     optimizer = torch.optim.AdamW(
-        model.parameters(), lr, weight_decay=weight_decay, **options
+        model.parameters(), lr, weight_decay=weight_decay, fused=True
     )
 
     def step(*inputs: Any) -> None:
@@ -81,30 +79,23 @@ def cocomg_step(
     )
 
 
-def ntsformer_step(model: Any, **options: Any) -> Callable[..., None]:
+def ntsformer_step(model: Any) -> Callable[..., None]:
     def loss(xs: Any, hops: Any, missing: Tensor, y: Tensor) -> Tensor:
         terms = model.loss(model(xs, hops, missing), y)
         return (
             terms['classification'] + terms['teaching'] + terms['balance'] / 10
         )
 
-    return stepper(model, loss, 2e-3, 1e-2, **options)
+    return stepper(model, loss, 2e-3, 1e-2)
 
 
 def fit_ntsformer(
     data: Any, epochs: int, device: str, patience: int = 20
 ) -> Tensor:
     """Trains with the paper's settings, and classifies the test nodes."""
-    graph = Graph(copy.copy(data))
-    xs = [8 * x for x in scaled_features(graph, device)]
-    missing = torch.stack([m.missing for m in graph.modalities.values()], 1).to(
-        device
-    )
-    graph.store.update(
-        {name: x.cpu() for name, x in zip(graph.modalities, xs, strict=True)}
-    )
-    store = Graph(MultiHopTokens()(graph.data)).store
-    hops = [store[f'{name}_hops'].to(device) for name in graph.modalities]
+    graph = Graph(data)
+    xs, missing = token_features(graph, device)
+    hops = hop_tokens(graph, xs)
     y = graph.labels.to(device)
     known = y.where(graph.mask('train_mask').to(device), -1)
     warm, val = (

@@ -41,12 +41,14 @@ class Graph:
         self.data = data
         self.node_type = target_type(data, node_type)
         self.metapaths = metapaths
+        #: The attributes of the target nodes.
         self.store = node_store(data, self.node_type)
         self.num_nodes = count_nodes(data, self.node_type)
         self.is_proximity = PROXIMITY_MARK in data.stores[0]
 
     @cached_property
     def modalities(self) -> dict[str, Modality]:
+        """Each modality by name, with its :obj:`width` and :obj:`missing`."""
         out = read_modalities(self.store, self.num_nodes)
         if not out:
             raise ValueError(
@@ -56,6 +58,9 @@ class Graph:
 
     @cached_property
     def paths(self) -> dict[str, list[Step]]:
+        """Each view by name, as steps whose :obj:`edges` have a
+        :obj:`source`, a :obj:`target` and a :obj:`weight`.
+        """
         return read_views(self.data, self.node_type, self.metapaths)
 
     @cached_property
@@ -74,6 +79,7 @@ class Graph:
 
     @property
     def labels(self) -> Tensor | None:
+        """The checked :obj:`y`, if there is one."""
         return read_labels(self.store, self.num_nodes)
 
     @property
@@ -81,6 +87,7 @@ class Graph:
         return read_class_names(self.data, self.store)
 
     def mask(self, name: str) -> Tensor | None:
+        """A checked node mask, if there is one of that name."""
         return read_mask(self.store, name, self.num_nodes)
 
     def labelled(self, name: str) -> Tensor:

@@ -1,8 +1,13 @@
 """Readers of public data, and a synthetic graph."""
 
-from .catalog import load
+from .catalog import load_dataset
 from .multimodal import MultimodalDataset
 from .multiplex import MultiplexDataset
 from .synthetic import synthetic_graph
 
-__all__ = ['MultimodalDataset', 'MultiplexDataset', 'load', 'synthetic_graph']
+__all__ = [
+    'MultimodalDataset',
+    'MultiplexDataset',
+    'load_dataset',
+    'synthetic_graph',
+]

@@ -10,7 +10,7 @@ from .synthetic import synthetic_graph
 NAMES = ['synthetic', *MultiplexDataset.sources, *MultimodalDataset.sources]
 
 
-def load(name: str, root: str | os.PathLike = 'data') -> AnyData:
+def load_dataset(name: str, root: str | os.PathLike = 'data') -> AnyData:
     """Returns the graph that :obj:`name` stands for: a graph file, a dataset
     kept under :obj:`root`, or ``'synthetic'``.
     """

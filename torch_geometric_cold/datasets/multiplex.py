@@ -167,7 +167,7 @@ class MultiplexDataset(PublicDataset):
             'googlebaba/WWW2020-O2MAC/'
             'f663628eddd253c23c5c60f5a098c1ad38e92e6d/data',
             {
-                'ACM3025.mat': 'b10e486a49892307a56a3d9ad48128a948d2bf2da19db9e6e7f79c6622529fdc',
+                'ACM3025.mat': 'b10e486a49892307a56a3d9ad48128a948d2bf2da19db9e6e7f79c6622529fdc'
             },
             _read_acm,
         ),
@@ -175,7 +175,7 @@ class MultiplexDataset(PublicDataset):
             'cynricfu/MAGNN/'
             'b8557f58ae04a7fe3e7a9fde64ea87c81b331efe/data/raw/IMDB',
             {
-                'movie_metadata.csv': '74e4a9af314eea255147a6d48a5678ad7d0be3cb8ba3fdb819ef6edddb36e2ca',
+                'movie_metadata.csv': '74e4a9af314eea255147a6d48a5678ad7d0be3cb8ba3fdb819ef6edddb36e2ca'
             },
             _read_imdb,
         ),

@@ -1,8 +1,7 @@
 import copy
-import hashlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar, TypeVar
 
 import torch
@@ -16,24 +15,18 @@ from torch_geometric_cold.data.features import Modality
 from torch_geometric_cold.data.files import PathLike
 from torch_geometric_cold.data.nodes import AnyData
 from torch_geometric_cold.data.views import Metapath
-from torch_geometric_cold.utils import (
-    View,
-    blocks,
-    require_at_least,
-    require_choice,
-)
+from torch_geometric_cold.utils import View, require_at_least, require_choice
 
-from .checkpoint import Checkpoint
+from .checkpoint import Checkpoint, fingerprint
 from .export import export_onnx
-from .inputs import read_batch, read_index, read_nodes
+from .inference import fitted_views, from_features
+from .inputs import read_index, read_nodes
 from .networks import Network
 from .runtime import Runtime, is_writer, pick_device
 from .storage import load_model, save_model, to_json
 from .training import History, Objective, Schedule, train
 
 Self = TypeVar('Self', bound='ColdStartEstimator')
-#: Prediction reads about this many values at a time.
-BATCH_ELEMENTS = 2**20
 MAX_EPOCHS = 300
 
 
@@ -43,6 +36,8 @@ class ColdStartEstimator(BaseEstimator, ABC):
     _network_class: ClassVar[type[Network]]
     #: For each recipe, the settings that stand in for :obj:`None`.
     _recipes: ClassVar[dict[str, dict[str, Any]]]
+
+    _loss_weights: ClassVar[tuple[str, ...]]
 
     seed: int | None
     device: str | torch.device | None
@@ -152,15 +147,7 @@ class ColdStartEstimator(BaseEstimator, ABC):
         """
         check_is_fitted(self)
         if is_writer():
-            export_onnx(
-                self.network_,
-                path,
-                {
-                    name: to_json(getattr(self, f'{name}_'))
-                    for name in ('classes', 'class_names')
-                    if hasattr(self, f'{name}_')
-                },
-            )
+            export_onnx(self.network_, path, self._metadata())
 
     @abstractmethod
     def _fit(
@@ -178,6 +165,9 @@ class ColdStartEstimator(BaseEstimator, ABC):
         self, modalities: list[Modality], views: list[View], nodes: Tensor
     ) -> Tensor:
         """Returns the result for nodes that have neighbours."""
+
+    def _metadata(self) -> dict[str, str]:
+        return {}
 
     def _restore(self, fitted: dict[str, Any]) -> None:
         self.__dict__.update(
@@ -208,8 +198,8 @@ class ColdStartEstimator(BaseEstimator, ABC):
                 if settings[key] is not None
             },
         )
-        for name in ('lr', 'alpha', 'beta', 'gamma', 'guide', 'teaching'):
-            if not 0 <= settings.get(name, 0) < math.inf:
+        for name in ('lr', *self._loss_weights):
+            if not 0 <= settings[name] < math.inf:
                 raise ValueError(
                     f"'{name}' must be finite and not negative "
                     f"(got {settings[name]})"
@@ -253,20 +243,9 @@ class ColdStartEstimator(BaseEstimator, ABC):
         labels: Sequence[Tensor] = (),
     ) -> None:
         if checkpoint is not None:
-            # The scalers' statistics stand for the features.
-            ends = [
-                end
-                for path in graph.paths.values()
-                for step in path
-                for end in step.edges[:3]
-                if isinstance(end, Tensor)
-            ]
-            digest = hashlib.sha256()
-            for tensor in (*ends, *labels, *self.network_.buffers()):
-                digest.update(tensor.cpu().contiguous().numpy().data)
             checkpoint.claim(
                 seed=runtime.seed,
-                data=digest.hexdigest(),
+                data=fingerprint(graph, [*labels, *self.network_.buffers()]),
                 settings=to_json([type(self).__name__, self._settings()]),
             )
             if runtime.agree(bool(checkpoint.saved)) != bool(checkpoint.saved):
@@ -288,9 +267,9 @@ class ColdStartEstimator(BaseEstimator, ABC):
         nodes = self._as_graph(nodes)
         modalities = read_nodes(nodes, self.network_.widths)
         index = read_index(index, len(modalities[0]))
-        out = self._from_features(modalities, index)
+        out = from_features(self.network_, modalities, index)
         if use_edges:
-            views = self._read_views(nodes)
+            views = fitted_views(nodes, self.views_)
             index = index.to(views[0].loop.device)
             warm = torch.stack([view.has_neighbors(index) for view in views])
             where = warm.any(0).nonzero()[:, 0]
@@ -305,73 +284,3 @@ class ColdStartEstimator(BaseEstimator, ABC):
                 "too large for float32"
             )
         return out
-
-    def _from_features(
-        self, modalities: list[Modality], index: Tensor
-    ) -> Tensor:
-        def predict(part: slice) -> Tensor:
-            return self.network_(
-                *read_batch(modalities, index[part], self.network_.device)
-            )
-
-        home = next(
-            (
-                m.source.device
-                for m in modalities
-                if m.source.device.type != 'cpu'
-            ),
-            torch.device('cpu'),
-        )
-        return self._stream(predict, len(index), home)
-
-    def _stream(
-        self,
-        compute: Callable[[slice], Tensor],
-        count: int,
-        device: torch.device,
-    ) -> Tensor:
-        """Fills a result batch by batch, in float32 whatever the caller's
-        autocast, so that a node's result does not depend on its batch.
-        """
-        on_cpu = self.network_.device.type == 'cpu'
-        cost = min(max(sum(self.network_.widths.values()), 512), 2**13)
-        budget = BATCH_ELEMENTS * (1 if on_cpu else 32)
-        first, *rest = list(blocks(count, cost, budget)) or [slice(0, 0)]
-        with torch.autocast(self.network_.device.type, enabled=False):
-            head = compute(first)
-            out = head.new_empty(count, head.size(1), device=device)
-            out[first] = head
-            for part in rest:
-                out[part] = compute(part)
-        return out
-
-    def _read_views(self, graph: Any) -> list[View]:
-        if not isinstance(graph, Graph):
-            raise ValueError(
-                "'use_edges=True' needs a graph, not features alone"
-            )
-        views = [
-            graph.views[name] for name in self.views_ if name in graph.views
-        ]
-        if not views:
-            raise ValueError(
-                f"The graph has the views {list(graph.views)}, "
-                f"but the model was fitted on {self.views_}"
-            )
-        return views
-
-    def _frame(self, nodes: Any, index: Any, columns: dict[Any, Any]) -> Any:
-        import pandas as pd
-
-        nodes = self._as_graph(nodes)
-        count = len(read_nodes(nodes, self.network_.widths)[0])
-        ids = range(count)
-        if isinstance(nodes, Graph):
-            ids = nodes.store.get('node_id', ids)
-        ids = ids.tolist() if isinstance(ids, Tensor) else ids
-        return pd.DataFrame(
-            columns,
-            pd.Index(
-                [ids[i] for i in read_index(index, count).tolist()], name='id'
-            ),
-        )

@@ -1,13 +1,31 @@
+import hashlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from torch_geometric_cold.data.files import (
-    PathLike,
-    load_tensors,
-    save_tensors,
-)
+from torch import Tensor
+
+from torch_geometric_cold.data import Graph
+from torch_geometric_cold.data.files import PathLike, load_tensors, save_tensors
 
 from .runtime import is_writer
+
+
+def fingerprint(graph: Graph, more: Sequence[Tensor]) -> str:
+    """Hashes a graph's edges and some further tensors, such as labels and the
+    statistics that stand for the features.
+    """
+    ends = [
+        end
+        for path in graph.paths.values()
+        for step in path
+        for end in step.edges[:3]
+        if isinstance(end, Tensor)
+    ]
+    digest = hashlib.sha256()
+    for tensor in (*ends, *more):
+        digest.update(tensor.cpu().contiguous().numpy().data)
+    return digest.hexdigest()
 
 
 class Checkpoint:

@@ -1,12 +1,9 @@
-import copy
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
-from scipy.optimize import minimize_scalar
 from torch import Tensor
 from torch.nn import Module
 
@@ -16,12 +13,15 @@ from torch_geometric_cold.data.views import Metapath
 from torch_geometric_cold.utils import View, sample_rows
 
 from .base import ColdStartEstimator
+from .calibration import fit_temperature, validation_scores
 from .checkpoint import Checkpoint
 from .classifier_objective import ClassifierObjective
-from .inputs import read_batch, sparsify
+from .inference import stream
+from .inputs import read_batch, read_index, read_nodes, sparsify
 from .networks import ClassifierNetwork
 from .runtime import Runtime
 from .soft_labels import soft_labels
+from .storage import to_json
 from .supervision import read_supervision
 from .tokens import HopTokens, fit_scaler, hop_tokens_at
 from .training import INITIALIZE, PREPARE
@@ -53,7 +53,7 @@ class ColdStartClassifier(ColdStartEstimator):
         epochs: The most passes over the nodes. By default it follows the size
             of the graph.
         patience: Stops after this many epochs without a better validation
-            score. By default a third of them.
+            score. By default a third of them, and at least ten.
         batch_size: The nodes in a step, over all processes.
         lr: The learning rate.
         teaching: The weight of the self-teaching loss.
@@ -66,6 +66,7 @@ class ColdStartClassifier(ColdStartEstimator):
     """
 
     _network_class = ClassifierNetwork
+    _loss_weights = ('teaching',)
     _recipes = {
         'default': dict(
             hidden_channels=128,
@@ -84,6 +85,9 @@ class ColdStartClassifier(ColdStartEstimator):
             teaching=0.5,
             teacher_share=0.25,
             average=0.98,
+            soft_labels=True,
+            project=True,
+            brier=True,
             steps=450,
             least_epochs=8,
             anneal=True,
@@ -105,6 +109,9 @@ class ColdStartClassifier(ColdStartEstimator):
             teaching=1.0,
             teacher_share=1.0,
             average=0.0,
+            soft_labels=False,
+            project=False,
+            brier=False,
             anneal=False,
         ),
     }
@@ -160,8 +167,8 @@ class ColdStartClassifier(ColdStartEstimator):
 
         Args:
             nodes: A matrix, a dict of modalities, or a graph.
-            use_edges: Whether a node that has edges also gets the teacher's
-                prediction, which uses its neighbours.
+            use_edges: Whether a node that has edges gets the teacher's
+                prediction instead, which uses its neighbours.
             index: The nodes wanted, as positions or a mask. By default all.
         """
         return self._infer(nodes, use_edges, index)
@@ -179,19 +186,33 @@ class ColdStartClassifier(ColdStartEstimator):
         """Returns a table indexed by :obj:`node_id`, with each node's
         ``prediction`` and a column ``p(<class>)`` for each class.
         """
+        import pandas as pd
+
+        nodes = self._as_graph(nodes)
         proba = self._infer(nodes, use_edges, index).cpu().numpy()
-        names = self.class_names_ or self.classes_.tolist()
-        return self._frame(
-            nodes,
-            index,
-            {
-                'prediction': [names[i] for i in proba.argmax(1)],
-                **{
-                    f'p({name})': p
-                    for name, p in zip(names, proba.T, strict=True)
-                },
-            },
+        ids = range(len(read_nodes(nodes, self.network_.widths)[0]))
+        if isinstance(nodes, Graph):
+            ids = nodes.store.get('node_id', ids)
+        ids = ids.tolist() if isinstance(ids, Tensor) else ids
+        rows = [ids[i] for i in read_index(index, len(ids)).tolist()]
+        frame = pd.DataFrame(
+            proba,
+            pd.Index(rows, name='id'),
+            [f'p({name})' for name in self._names],
         )
+        frame.insert(0, 'prediction', [self._names[i] for i in proba.argmax(1)])
+        return frame
+
+    @property
+    def _names(self) -> list[Any]:
+        """Names tell classes apart, since a new table may number them anew."""
+        return self.class_names_ or self.classes_.tolist()
+
+    def _metadata(self) -> dict[str, str]:
+        return {
+            'classes': to_json(self.classes_),
+            'class_names': to_json(self.class_names_),
+        }
 
     def _fit(
         self,
@@ -208,14 +229,16 @@ class ColdStartClassifier(ColdStartEstimator):
         warm = graph.subgraph(~labels.cold)
         views = list(warm.views.values())
         network = (
-            self._resume(names or labels.classes.tolist(), runtime)
+            self.network_.for_classes(
+                self._names,
+                names or labels.classes.tolist(),
+                runtime.generator(INITIALIZE),
+            )
             if continues
             else self._start(warm, len(labels.classes), settings, runtime)
         )
-        self.network_, self.views_ = (
-            network.to(runtime.device),
-            list(warm.views),
-        )
+        self.network_ = network.to(runtime.device)
+        self.views_ = list(warm.views)
         self.classes_, self.class_names_ = labels.classes.numpy(), names
 
         modalities = list(
@@ -229,7 +252,7 @@ class ColdStartClassifier(ColdStartEstimator):
         ]
         home = modalities[0].source.device
         target = labels.train[~labels.cold].to(home)
-        if self.recipe == 'default':
+        if settings['soft_labels']:
             target = soft_labels(
                 partial(self._own, modalities),
                 partial(self._near, hops),
@@ -244,6 +267,7 @@ class ColdStartClassifier(ColdStartEstimator):
             network, modalities, hops, target, nodes, settings
         )
 
+        # Larger graphs take larger batches, to keep an epoch near 256 steps.
         size = settings['batch_size'] or min(max(len(nodes) // 256, 256), 2048)
         schedule = self._schedule(settings, len(nodes), size, continues)
 
@@ -259,10 +283,10 @@ class ColdStartClassifier(ColdStartEstimator):
                     network.own_tokens(xs, missing), None, missing
                 ).student
 
-            return self._stream(predict, len(val), y.device)
+            return stream(network, predict, len(val), y.device)
 
         def validate(model: Module) -> dict[str, float]:
-            return _scores(student(model), y, self.recipe == 'default')
+            return validation_scores(student(model), y, settings['brier'])
 
         self._train(
             objective,
@@ -276,7 +300,7 @@ class ColdStartClassifier(ColdStartEstimator):
         if len(val) > 0:
             with torch.no_grad():
                 network.temperature.fill_(
-                    _temperature(student(network.model), y)
+                    fit_temperature(student(network.model), y)
                 )
 
     def _start(
@@ -291,7 +315,7 @@ class ColdStartClassifier(ColdStartEstimator):
             name: fit_scaler(
                 modality,
                 list(graph.views.values()),
-                self.recipe == 'default',
+                settings['project'],
                 generator,
             )
             for name, modality in graph.modalities.items()
@@ -327,30 +351,6 @@ class ColdStartClassifier(ColdStartEstimator):
             generator,
         )
 
-    def _resume(
-        self, classes: list[Any], runtime: Runtime
-    ) -> ClassifierNetwork:
-        """Copies the fitted network, with a fresh output for each new class.
-        Names tell classes apart, since a new table may number them anew.
-        """
-        old = self.network_
-        network = ClassifierNetwork(
-            copy.deepcopy(dict(zip(old.widths, old.scalers, strict=True))),
-            {**old.arguments, 'out_channels': len(classes)},
-            runtime.generator(INITIALIZE),
-        )
-        known = self.class_names_ or self.classes_.tolist()
-        rows = [i for i, name in enumerate(classes) if name in known]
-        state = network.model.state_dict()
-        for key, value in old.model.state_dict().items():
-            if '_head.2.' in key:
-                state[key][rows] = value.cpu()[
-                    [known.index(classes[i]) for i in rows]
-                ]
-            else:
-                state[key].copy_(value)
-        return network
-
     def _own(self, modalities: list[Modality], nodes: Tensor) -> list[Tensor]:
         batch = read_batch(modalities, nodes, self.network_.device)
         return [x.to(nodes.device) for x in self.network_.own_tokens(*batch)]
@@ -381,39 +381,8 @@ class ColdStartClassifier(ColdStartEstimator):
             )
             return network.calibrate(out.teacher)
 
-        return self._stream(predict, len(nodes), nodes.device)
+        return stream(network, predict, len(nodes), nodes.device)
 
     def _restore(self, fitted: dict[str, Any]) -> None:
         super()._restore(fitted)
         self.classes_ = np.array(self.classes_)
-
-
-def _scores(log_prob: Tensor, y: Tensor, smooth: bool) -> dict[str, float]:
-    """The score to raise comes first. Accuracy alone is a noisy guide on a
-    few hundred nodes, so the default also counts the calibrated Brier score.
-    """
-    accuracy = float((log_prob.argmax(1) == y).float().mean())
-    if not smooth:
-        return {'val_accuracy': accuracy}
-    proba = (log_prob / _temperature(log_prob, y)).softmax(1)
-    brier = (proba - F.one_hot(y, proba.size(1))).square().sum(1).mean()
-    return {
-        'val_score': 0.25 * accuracy - float(brier),
-        'val_accuracy': accuracy,
-    }
-
-
-def _temperature(log_prob: Tensor, y: Tensor) -> float:
-    # Platt's smoothing keeps a few easy nodes from claiming certainty.
-    def loss(log_temperature: float) -> float:
-        return float(
-            F.cross_entropy(
-                log_prob / np.exp(log_temperature),
-                y,
-                label_smoothing=1 / (len(y) + 2),
-            )
-        )
-
-    return float(
-        np.exp(minimize_scalar(loss, bounds=(-2, 3), options={'xatol': 1e-3}).x)
-    )

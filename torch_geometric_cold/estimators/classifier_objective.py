@@ -12,7 +12,9 @@ from .networks import ClassifierNetwork
 from .tokens import HopTokens
 from .training import Batch, Objective
 
+#: The paper's weight of the experts' balance loss.
 BALANCE = 0.1
+#: The strongest noise: a dropout rate, and the most of another node mixed in.
 FEATURE_DROPOUT = 0.55
 MIXUP = 0.4
 

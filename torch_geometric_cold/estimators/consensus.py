@@ -13,22 +13,24 @@ from torch_geometric_cold.nn.scaler import FeatureScaler
 from torch_geometric_cold.utils import (
     SparseMatrix,
     View,
-    blocks,
     mean_over,
     principal_basis,
     sample_rows,
     to_dense,
 )
 
-from .inputs import all_nodes
+from .inputs import all_nodes, map_rows
 
+#: Wider features are compressed to this many principal components.
 COMPONENTS = 256
-ROUNDS = 2
-HOPS = 2
+#: More rounds, or more hops, drift towards the densest view.
+ROUNDS = HOPS = 2
+#: Whitening is damped by this share of a source's largest variance.
 RIDGE = 0.5
-OWN = 1.5
-POWER = 0.9
-SMOOTH = 1.0
+#: A node's own features count this much beside one view.
+OWN_WEIGHT = 1.5
+#: An axis weighs its agreement to this power. A higher one leaves fewer axes.
+SHARPNESS = 0.9
 DIFFUSION_STEPS = 8
 
 
@@ -58,7 +60,7 @@ def consensus(
     for _ in range(ROUNDS):
         z = _agree(own, z, views, sample, width)
     spread = z.std(0, correction=0)
-    z = z + SMOOTH * mean_over(F.normalize(view @ z) for view in views)
+    z = z + mean_over(F.normalize(view @ z) for view in views)
     # Smoothing is to remove noise, not to favour the densest view's axes.
     z = F.normalize(_standardize(z) * spread)
 
@@ -94,7 +96,7 @@ def _agree(
         )
         block.zero_()  # A source's agreement with itself means nothing.
         start += size
-    whiteners[0] = whiteners[0] * OWN
+    whiteners[0] = whiteners[0] * OWN_WEIGHT
     whiten = torch.block_diag(*whiteners)
     value, vector = torch.linalg.eigh(whiten.t() @ covariance @ whiten)
     count = min(width, own.size(1))
@@ -104,7 +106,7 @@ def _agree(
     for view, view_map in zip(views, maps, strict=True):
         out += spread(view, z @ view_map)
     weight = (value[-count:].clamp(min=0) / (value[-1] + 1e-12)).float()
-    return F.normalize(_standardize(out) * weight**POWER)
+    return F.normalize(_standardize(out) * weight**SHARPNESS)
 
 
 def _standardize(z: Tensor) -> Tensor:
@@ -127,13 +129,15 @@ def _compress(
     basis, nodes = None, all_nodes(modality)
     if modality.width > size:
         basis = principal_basis(scaled(sample), size, generator)
-    out = torch.empty(
-        len(nodes), min(size, modality.width), device=nodes.device
+
+    def compressed(nodes: Tensor) -> Tensor:
+        return (
+            to_dense(scaled(nodes)) if basis is None else scaled(nodes) @ basis
+        )
+
+    return map_rows(
+        compressed, nodes, modality.width, min(size, modality.width)
     )
-    for part in blocks(len(nodes), min(modality.width, 2**12)):
-        rows = scaled(nodes[part])
-        out[part] = to_dense(rows) if basis is None else rows @ basis
-    return out
 
 
 def _is_identity(modality: Modality) -> bool:

@@ -1,6 +1,6 @@
 import copy
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -24,13 +24,11 @@ from .base import ColdStartEstimator
 from .checkpoint import Checkpoint
 from .consensus import consensus
 from .embedder_objective import EmbedderObjective
+from .inference import from_features
 from .inputs import all_nodes, sparsify
 from .networks import EmbedderNetwork
 from .runtime import Runtime
 from .training import INITIALIZE, PREPARE
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 class ColdStartEmbedder(ColdStartEstimator):
@@ -39,9 +37,9 @@ class ColdStartEmbedder(ColdStartEstimator):
 
     .. math::
         \alpha \, \text{local} + \beta \, (\text{consistency} + \gamma \,
-        \text{decorrelation}) + \text{guide},
+        \text{decorrelation}) + \text{guide} \cdot V (1 - \cos(z, t)),
 
-    where the last term pulls towards what a node's features and
+    for :math:`V` views, where :math:`t` is what a node's features and
     neighbourhoods agree on. A setting left at :obj:`None` follows the recipe.
 
     Args:
@@ -54,13 +52,14 @@ class ColdStartEmbedder(ColdStartEstimator):
         epochs: The most passes over the nodes. By default it follows the size
             of the graph.
         patience: Stops after this many epochs without a lower loss. By default
-            a third of them.
+            a third of them, and at least ten.
         lr: The learning rate.
         dropout: The dropout rate on the features.
         order: The power of :math:`\hat{A}` that gives :math:`W`.
         proximity: ``'walks'`` samples :math:`W` in mini-batches, and
             ``'exact'`` forms it and encodes every node in each step.
-        num_rows: The rows of :math:`W` that a step samples.
+        num_rows: The rows of :math:`W` that a step samples. By default 32 for
+            walks, and all for the exact loss.
         tau: The local term's inverse temperature.
         alpha: The weight of the local term.
         beta: The weight of the two correlation terms.
@@ -75,6 +74,7 @@ class ColdStartEmbedder(ColdStartEstimator):
     """
 
     _network_class = EmbedderNetwork
+    _loss_weights = ('alpha', 'beta', 'gamma', 'guide')
     _recipes = {
         'default': dict(
             channels=(256, 64),
@@ -93,6 +93,9 @@ class ColdStartEmbedder(ColdStartEstimator):
             gamma=0.1,
             guide=1.0,
             anneal=True,
+            fade_dropout=True,
+            norm=True,
+            rows_sum_to_one=False,
             steps=300,
             least_epochs=4,
         ),
@@ -113,6 +116,9 @@ class ColdStartEmbedder(ColdStartEstimator):
             gamma=0.1,
             guide=0.0,
             anneal=False,
+            fade_dropout=False,
+            norm=False,
+            rows_sum_to_one=True,
         ),
     }
 
@@ -180,13 +186,6 @@ class ColdStartEmbedder(ColdStartEstimator):
         """Fits, and embeds every node from its features."""
         return self.fit(data).transform(data)
 
-    def transform_frame(
-        self, nodes: Any, *, use_edges: bool = False, index: Any = None
-    ) -> 'pd.DataFrame':
-        """Returns :meth:`transform` as a table, indexed by :obj:`node_id`."""
-        z = self._infer(nodes, use_edges, index).cpu().numpy()
-        return self._frame(nodes, index, dict(enumerate(z.T)))
-
     def _fit(
         self,
         graph: Graph,
@@ -196,9 +195,9 @@ class ColdStartEmbedder(ColdStartEstimator):
         checkpoint: Checkpoint | None,
     ) -> None:
         require_choice(('walks', 'exact'), proximity=settings['proximity'])
-        require_at_least(
-            1, order=settings['order'], num_rows=settings['num_rows'] or 1
-        )
+        require_at_least(1, order=settings['order'])
+        if self.num_rows is not None:
+            require_at_least(1, num_rows=self.num_rows)
         graph = graph.subgraph(~cold)
         continues, generator = self._continues, runtime.generator(PREPARE)
         network = self._start(graph, settings, runtime).to(runtime.device)
@@ -247,7 +246,7 @@ class ColdStartEmbedder(ColdStartEstimator):
         generator, scalers = runtime.generator(INITIALIZE), {}
         for name, modality in graph.modalities.items():
             scalers[name] = FeatureScaler.fit(modality.sample(generator))
-            if self.recipe == 'paper' and scalers[name].kind == 'bag':
+            if settings['rows_sum_to_one'] and scalers[name].kind == 'bag':
                 scalers[name] = FeatureScaler(modality.width, 'sum')
         width = sum(scaler.width for scaler in scalers.values())
         # A weight, its gradient and Adam's two moments.
@@ -266,7 +265,7 @@ class ColdStartEmbedder(ColdStartEstimator):
                 'channels': settings['channels'],
                 'num_views': len(graph.views),
                 'dropout': settings['dropout'],
-                'norm': self.recipe == 'default',
+                'norm': settings['norm'],
             },
             generator,
         )
@@ -282,7 +281,7 @@ class ColdStartEmbedder(ColdStartEstimator):
         comparable with old ones.
         """
         nodes = sample_rows(all_nodes(modalities[0]), generator)
-        old = self._from_features(modalities, nodes).to(guide.device)
+        old = from_features(self.network_, modalities, nodes).to(guide.device)
         left, _, right = torch.linalg.svd(guide[nodes].t() @ old)
         return guide @ (left @ right)
 
@@ -290,7 +289,9 @@ class ColdStartEmbedder(ColdStartEstimator):
         self, modalities: list[Modality], views: list[View], nodes: Tensor
     ) -> Tensor:
         def embed(nodes: Tensor) -> Tensor:
-            return self._from_features(modalities, nodes).to(nodes.device)
+            return from_features(self.network_, modalities, nodes).to(
+                nodes.device
+            )
 
         own = embed(nodes)
         near = mean_over(

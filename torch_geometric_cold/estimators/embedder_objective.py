@@ -16,7 +16,10 @@ from .inputs import all_nodes, read_batch
 from .networks import EmbedderNetwork
 from .training import Batch, Objective
 
+WALK_ROWS = 32
 WALKS_PER_ROW = 2
+#: Fading dropout is gone after this share of the steps.
+FADED = 2 / 3
 
 
 class EmbedderObjective(Objective):
@@ -69,8 +72,9 @@ class EmbedderObjective(Objective):
 
         # Noise first and none last: the encoders learn what carries over to
         # new nodes, and then fit the nodes that they have.
-        noise = max(1 - 1.5 * batch.progress, 0) if settings['anneal'] else 1
-        model.dropout = settings['dropout'] * noise
+        model.dropout = settings['dropout']
+        if settings['fade_dropout']:
+            model.dropout *= max(1 - batch.progress / FADED, 0)
         missing = hide_modalities(
             missing, settings['modality_dropout'], batch.dropout
         )
@@ -101,7 +105,7 @@ class EmbedderObjective(Objective):
         """Adds to the batch the ends of walks from its first nodes, which
         stand in for their rows of :math:`W`.
         """
-        roots = batch.nodes[: self.settings['num_rows'] or 32]
+        roots = batch.nodes[: self.settings['num_rows'] or WALK_ROWS]
         parts = [batch.nodes]
         for view, order in self.views:
             at = roots.repeat_interleave(WALKS_PER_ROW)

@@ -1,4 +1,4 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -24,6 +24,19 @@ from torch_geometric_cold.utils import (
 
 def all_nodes(modality: Modality) -> Tensor:
     return torch.arange(len(modality), device=modality.source.device)
+
+
+def map_rows(
+    compute: Callable[[Tensor], Tensor],
+    nodes: Tensor,
+    in_width: int,
+    out_width: int,
+) -> Tensor:
+    """Computes a row for each node, a block at a time, on their device."""
+    out = torch.empty(len(nodes), out_width, device=nodes.device)
+    for part in blocks(len(nodes), min(in_width, 2**12)):  # Wider is sparse.
+        out[part] = compute(nodes[part])
+    return out
 
 
 def sparsify(modality: Modality, scaler: FeatureScaler) -> Modality:

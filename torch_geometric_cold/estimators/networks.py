@@ -1,3 +1,4 @@
+import copy
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -96,6 +97,28 @@ class ClassifierNetwork(Network):
             self.GAIN * scaler.normalize(h.float())
             for scaler, h in zip(self.scalers, hops, strict=True)
         ]
+
+    def for_classes(
+        self, old: list[Any], new: list[Any], generator: Generator
+    ) -> 'ClassifierNetwork':
+        """Returns a copy with a fresh output for each class that is new."""
+        network = ClassifierNetwork(
+            copy.deepcopy(dict(zip(self.widths, self.scalers, strict=True))),
+            {**self.arguments, 'out_channels': len(new)},
+            generator,
+        )
+        kept = [i for i, name in enumerate(new) if name in old]
+        source = [old.index(new[i]) for i in kept]
+        heads = self.model.student_head, self.model.teacher_head
+        outputs = {param for head in heads for param in head[-1].parameters()}
+        for mine, theirs in zip(
+            self.model.parameters(), network.model.parameters(), strict=True
+        ):
+            if mine in outputs:
+                theirs.data[kept] = mine.data[source].cpu()
+            else:
+                theirs.data.copy_(mine.data)
+        return network
 
     def calibrate(self, log_prob: Tensor) -> Tensor:
         return (log_prob / self.temperature).softmax(1)

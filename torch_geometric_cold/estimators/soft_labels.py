@@ -15,10 +15,12 @@ from torch_geometric_cold.utils import View, blocks, require_memory, sample_rows
 
 from .stacking import FOLDS, Ridge, blend, kernel_map
 
+#: Labels are spread over this many hops.
 DEPTH = 3
+#: The nodes on which the kernel is centred.
 LANDMARKS = 384
-SMOOTH = 0.5
-#: Above this many nodes, the student needs ever less smoothing.
+#: This share of the student's target is smoothed, and less above `FEW_NODES`.
+SMOOTHED = 0.5
 FEW_NODES = 10_000
 
 Sources = Callable[[Tensor], list[Tensor]]
@@ -64,7 +66,7 @@ def soft_labels(
         torch.arange(len(y), device=y.device), teacher.argmax(1), generator
     )
     scores, bias = _regress(alone, teacher, *folds)
-    share = SMOOTH * min(FEW_NODES / len(y), 1)
+    share = SMOOTHED * min(FEW_NODES / len(y), 1)
     student = teacher.lerp((scores[-1] + bias).softmax(1), share)
     return torch.stack([teacher, student], dim=1)
 

@@ -8,7 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 FOLDS = 5
+#: In units of a row's mean squared length.
 PENALTIES = (30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01)
+#: Keeps a source that is right by chance on a few labels from being trusted.
 BLEND_PENALTY = 3.0
 
 

@@ -8,11 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from torch_geometric_cold.data.files import (
-    PathLike,
-    load_tensors,
-    save_tensors,
-)
+from torch_geometric_cold.data.files import PathLike, load_tensors, save_tensors
 from torch_geometric_cold.nn.scaler import FeatureScaler
 
 from .networks import Network

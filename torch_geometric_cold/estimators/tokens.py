@@ -8,19 +8,20 @@ from torch_geometric_cold.nn.scaler import FeatureScaler
 from torch_geometric_cold.utils import (
     View,
     allocate,
-    blocks,
     hop_means,
     mean_over,
     principal_basis,
     to_dense,
 )
 
-from .inputs import all_nodes, sparsify
+from .inputs import all_nodes, map_rows, read_batch, sparsify
 
 #: The widest tokens for each kind of features. Wider ones are projected.
 MAX_WIDTH = {'bag': 256, 'dense': 1024}
 #: Tokens of more values than this are held in half precision.
 HALF_ABOVE = 2**27
+#: How much more than a node's own words its neighbours' steer a projection.
+NEIGHBOR_WEIGHT = 3
 
 
 def fit_scaler(
@@ -35,7 +36,7 @@ def fit_scaler(
 
     def smooth(x: Tensor) -> Tensor:
         for _ in range(2):
-            x = x + 3 * mean_over(view @ x for view in views)
+            x = x + NEIGHBOR_WEIGHT * mean_over(view @ x for view in views)
         return x
 
     sample = modality.sample(generator)
@@ -58,12 +59,12 @@ def scaled_rows(
     modality: Modality, scaler: FeatureScaler, nodes: Tensor
 ) -> Tensor:
     """Some rows after the linear scaling, on the device of :obj:`nodes`."""
-    out = torch.empty(len(nodes), scaler.out_width, device=nodes.device)
-    for part in blocks(len(nodes), min(modality.width, 2**12)):
-        rows = modality.rows(nodes[part]).to(scaler.scale.device)
-        missing = modality.missing[nodes[part].to(modality.missing.device)]
-        out[part] = to_dense(scaler.linear(rows, ~missing.to(rows.device)))
-    return out
+
+    def scaled(nodes: Tensor) -> Tensor:
+        (rows,), missing = read_batch([modality], nodes, scaler.scale.device)
+        return to_dense(scaler.linear(rows, ~missing[:, 0]))
+
+    return map_rows(scaled, nodes, modality.width, scaler.out_width)
 
 
 class HopTokens:

@@ -16,7 +16,7 @@ from torch_geometric_cold.utils import (
     make_generator,
 )
 
-from .scores import best_on_validation, logistic_models, to_numpy
+from .scores import as_graph, best_on_validation, logistic_models, to_numpy
 
 #: Few labels are shown again, with modalities hidden, up to this many rows.
 AUGMENTED_ROWS = 20_000
@@ -67,20 +67,22 @@ class FeaturesOnlyClassifier:
     the classifier's feature scaling and modality dropout.
 
     Args:
-        data: A graph with labels and both masks.
         seed: Fixes the fit.
         mlp: Whether to try MLPs as well.
     """
 
-    def __init__(
-        self, data: AnyData | Graph, seed: int = 0, mlp: bool = True
-    ) -> None:
-        graph = data if isinstance(data, Graph) else Graph(data)
+    def __init__(self, seed: int = 0, mlp: bool = True) -> None:
+        self.seed = seed
+        self.mlp = mlp
+
+    def fit(self, data: AnyData | Graph) -> 'FeaturesOnlyClassifier':
+        """Learns from a graph that has labels and both masks."""
+        graph, seed = as_graph(data), self.seed
         train, val = (
             graph.labelled(name).cpu() for name in ('train_mask', 'val_mask')
         )
-        self.features = ScaledFeatures(graph)
-        y, hidden = to_numpy(graph.labels), self.features.missing[train]
+        features = self.features_ = ScaledFeatures(graph)
+        y, hidden = to_numpy(graph.labels), features.missing[train]
         if hidden.size(1) > 1:
             copies = min(max(AUGMENTED_ROWS // len(train), 1), 3)
             train = train.repeat(copies)
@@ -89,7 +91,7 @@ class FeaturesOnlyClassifier:
             )
 
         models: list[Any] = logistic_models()
-        if mlp:
+        if self.mlp:
             epochs = int(np.clip(100_000 // len(train), 5, 60))
             models += [
                 MLPClassifier(
@@ -101,14 +103,15 @@ class FeaturesOnlyClassifier:
                 )
                 for alpha in (0.1, 1.0)
             ]
-        self.model = best_on_validation(
+        self.model_ = best_on_validation(
             models,
-            self.features(train, hidden),
+            features(train, hidden),
             y[train.numpy()],
-            self.features(val),
+            features(val),
             y[val.numpy()],
         )
+        return self
 
-    def predict(self, index: Tensor) -> Tensor:
-        """Returns the classes of the graph's nodes at these positions."""
-        return torch.tensor(self.model.predict(self.features(index.cpu())))
+    def predict_at(self, index: Tensor) -> Tensor:
+        """Returns the classes of the fitted graph's nodes at some positions."""
+        return torch.tensor(self.model_.predict(self.features_(index.cpu())))

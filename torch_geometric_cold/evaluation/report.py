@@ -123,7 +123,7 @@ def cold_start_report(model: Any, data: AnyData) -> ColdStartReport:
     y = to_numpy(graph.labels)[to_numpy(test)]
     proba = to_numpy(model.predict_proba(data, index=test))
     right = model.classes_[proba.argmax(1)] == y
-    plain = to_numpy(FeaturesOnlyClassifier(graph).predict(test)) == y
+    plain = to_numpy(FeaturesOnlyClassifier().fit(graph).predict_at(test)) == y
     patterns = missing_patterns(
         {
             name: modality.missing[test]

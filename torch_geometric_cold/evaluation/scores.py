@@ -24,7 +24,7 @@ from torch_geometric_cold.data.nodes import AnyData
 from torch_geometric_cold.utils import SparseMatrix, as_matrix, make_generator
 
 Model = TypeVar('Model')
-PENALTIES = (0.1, 0.3, 1.0, 3.0, 10.0, 100.0)
+C_GRID = (0.1, 0.3, 1.0, 3.0, 10.0, 100.0)
 
 
 def to_numpy(x: Any) -> Any:
@@ -39,6 +39,10 @@ def to_numpy(x: Any) -> Any:
         x = x.detach().cpu()
         return (x.float() if x.is_floating_point() else x).numpy()
     return x.tocsr() if sp.issparse(x) else np.asarray(x)
+
+
+def as_graph(data: AnyData | Graph) -> Graph:
+    return data if isinstance(data, Graph) else Graph(data)
 
 
 def best_on_validation(
@@ -61,7 +65,7 @@ def best_on_validation(
 
 def logistic_models() -> list[LogisticRegression]:
     """Candidates for rows of about unit length."""
-    return [LogisticRegression(C=c, max_iter=100) for c in PENALTIES]
+    return [LogisticRegression(C=c, max_iter=100) for c in C_GRID]
 
 
 def linear_probe(
@@ -155,7 +159,7 @@ def neighbor_auc(
     is closer, by cosine, to one of its neighbours in :obj:`data` than to a
     random node. It is NaN if none of them has a neighbour.
     """
-    graph = data if isinstance(data, Graph) else Graph(data)
+    graph = as_graph(data)
     unit, nodes = normalize(to_numpy(z)), np.flatnonzero(to_numpy(mask))
     rng = np.random.default_rng(seed)
     source, target = [], []

@@ -4,7 +4,7 @@ from torch_geometric.graphgym import cfg
 from torch_geometric.graphgym.register import register_loader
 
 from torch_geometric_cold.data import Graph
-from torch_geometric_cold.datasets import load
+from torch_geometric_cold.datasets import load_dataset
 from torch_geometric_cold.evaluation.baseline import ScaledFeatures
 from torch_geometric_cold.transforms import (
     ColdStartSplit,
@@ -24,7 +24,7 @@ def load_cold(format: str, name: str, folder: str) -> InMemoryDataset | None:
         return None
     data = ColdStartSplit(
         cfg.cold.num_val, cfg.cold.num_test, cfg.cold.num_labeled, cfg.seed
-    )(load(name, folder))
+    )(load_dataset(name, folder))
     data = HideModalities(cfg.seed)(data)
     graph = Graph(data)
     features, nodes = ScaledFeatures(graph), torch.arange(graph.num_nodes)

@@ -1,4 +1,4 @@
-"""Graph maths on tensors."""
+"""Graph maths on tensors, for the package's own use."""
 
 from .checks import require_at_least, require_choice, require_share
 from .linalg import principal_basis
