@@ -125,7 +125,7 @@ def run(args: argparse.Namespace) -> None:
 
     embedding = score_embeddings(models['embedder'], whole, split, labelled)
     scores: dict[str, Any] = {'embedder': embedding}
-    print('\nCold embeddings  model  features only')
+    print('\nCold embeddings  model  features only   (%, higher is better)')
     for key, value in embedding['model'].items():
         print(
             f"{key:15}{100 * value:7.1f}"

@@ -69,7 +69,6 @@ def test_ids_labels_and_times_survive_a_split_and_a_file(tmp_path):
         id='id',
         label='genre',
         time='date',
-        relations=['genre'],
         missing={'text': np.array([True, False, False, False])},
     )
     save_graph(
@@ -129,8 +128,13 @@ def test_a_popular_value_costs_one_edge_a_row():
             r'empty in the rows at positions \[1\]',
         ),
         ({'id': [2.0**60, 1]}, {'id': 'id'}, 'lost digits'),
-        ({'genre': ['a']}, {'label': 'gerne'}, "0 columns named 'gerne'"),
+        (
+            {'genre': ['a']},
+            {'label': 'gerne'},
+            "no column 'gerne' .but has .'genre'",
+        ),
         ({'genre': [['a', 'b']]}, {'label': 'genre'}, 'single values'),
+        ({'a': ['x']}, {'label': 'a', 'relations': ['a']}, 'leak'),
         ({'day': ['01/02/2024']}, {'time': 'day'}, '01/02/2024.*to_datetime'),
         ({'a': [1]}, {'missing': {'txet': [True]}}, 'x_txet'),
     ],
@@ -147,3 +151,15 @@ def test_features_must_line_up():
     with pytest.raises(ValueError, match='another index'):
         from_table(table, table[::-1])
     assert from_table(table, table)['item'].x.tolist() == [[1], [2]]
+
+
+def test_minus_one_is_never_a_class_by_accident():
+    store = build({'y': [4, -1, 0]}, label='y')['item']
+    assert store.y.tolist() == [1, -1, 0] and store.class_names == ['0', '4']
+    with pytest.raises(ValueError, match='may be a class or mean unlabelled'):
+        build({'y': [1, -1, 0]}, label='y')
+
+
+def test_nullable_features():
+    table = pd.DataFrame({'a': [1, 2], 'b': [0.5, None]}).convert_dtypes()
+    assert from_table(table, table)['item'].x[0].tolist() == [1, 0.5]

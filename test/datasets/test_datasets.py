@@ -73,6 +73,12 @@ def test_mm_graph(host, tmp_path, name, folder):
             tmp_path, name, pre_transform=ColdStartSplit(0, count)
         )[0]
         assert split.cold_mask.sum() == count
+        split = MultimodalDataset(
+            tmp_path,
+            name,
+            pre_transform=lambda data, n=count: ColdStartSplit(0, n)(data),
+        )[0]
+        assert split.cold_mask.sum() == count
 
 
 def test_movies(host, tmp_path):

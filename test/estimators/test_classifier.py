@@ -5,7 +5,11 @@ from helpers import quick, same_weights, small_graph, whole_graph
 from torch_geometric_cold import ColdStartClassifier
 from torch_geometric_cold.datasets import synthetic_graph
 from torch_geometric_cold.evaluation import cold_start_report
-from torch_geometric_cold.transforms import ColdStartSplit, MultiHopTokens
+from torch_geometric_cold.transforms import (
+    ColdStartSplit,
+    HighOrderProximity,
+    MultiHopTokens,
+)
 
 
 def classifier(**options):
@@ -141,3 +145,14 @@ def test_predictions_by_id():
     assert frame['p(class 1)'].tolist() == pytest.approx(
         model.predict_proba(data)[[4, 2], 1].tolist(), abs=1e-6
     )
+
+
+def test_given_tokens_are_centred_by_the_edges_that_made_them():
+    data = small_graph()
+    data.x_text = data.x_text + 100
+    given = HighOrderProximity()(MultiHopTokens()(data))
+    found, expected = (
+        classifier(recipe='paper', precision='float32').fit(d).history_[0]
+        for d in (given, data)
+    )
+    assert found == pytest.approx(expected, abs=1e-3)

@@ -1,6 +1,7 @@
 """What both estimators promise."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 import torch
@@ -18,7 +19,7 @@ from helpers import (
     small_graph,
     whole_graph,
 )
-from torch_geometric_cold.data import Graph
+from torch_geometric_cold.data import Graph, from_table
 from torch_geometric_cold.data.features import Modality
 from torch_geometric_cold.transforms import ColdStartSplit, MultiHopTokens
 
@@ -61,6 +62,7 @@ def test_nothing_of_a_test_node_reaches_training(kind, recipe, seed):
 def test_tokens_made_before_the_cold_mask_are_refused(kind):
     data = MultiHopTokens()(whole_graph())
     data.cold_mask = small_graph().cold_mask
+    data = data.edge_subgraph(~data.cold_mask[data.edge_index].any(0))
     with pytest.raises(ValueError, match="leaked through 'MultiHopTokens'"):
         quick(kind).fit(data)
 
@@ -254,3 +256,48 @@ def test_edges_are_read_only_on_request_and_only_nearby(fitted, monkeypatch):
         output(fitted, {'x_text': whole.x_text}, use_edges=True)
     with pytest.raises(ValueError, match="'index'"):
         output(fitted, whole, index=[3000])
+
+
+def test_the_callers_modes_change_nothing(kind, fitted):
+    data, whole = small_graph(), whole_graph()
+    with torch.autocast('cpu'), torch.no_grad(), torch.device('meta'):
+        assert same_weights(quick(kind, device='cpu').fit(data), fitted)
+        assert output(fitted, data).isfinite().all()
+        assert ColdStartSplit()(whole).cold_mask.sum() == 60
+
+
+def test_variation_that_float32_would_lose_is_refused(kind):
+    data = small_graph()
+    data.x_text = data.x_text.double() + 1e9
+    with pytest.raises(ValueError, match='Subtract their mean'):
+        quick(kind).fit(data)
+
+
+def test_a_table_keeps_its_columns_and_views(kind, tmp_path):
+    table = pd.DataFrame(
+        np.random.default_rng(0).normal(size=(60, 2)), columns=['a', 'b']
+    )
+    table['y'], table['team'], table['town'] = (
+        table.a > 0,
+        table.index // 2,
+        table.index % 5,
+    )
+    table.loc[0, ['team', 'town']] = 99
+
+    def build(**relations):
+        return from_table(
+            table, table[['a', 'b']], label='y', relations=relations
+        )
+
+    data = build(team='team', town='town')
+    quick(kind).fit(data).save(tmp_path / 'model.pt')
+    model = kind.load(tmp_path / 'model.pt')
+    cold, warm = (
+        output(model, table[['a', 'b']]),
+        output(model, data, use_edges=True),
+    )
+    assert (cold == warm).all(1).tolist() == [True] + [False] * 59
+    with pytest.raises(ValueError, match='in that order'):
+        output(model, table[['b', 'a']])
+    with pytest.raises(ValueError, match='has the views'):
+        output(model, build(teams='team', town='town'), use_edges=True)

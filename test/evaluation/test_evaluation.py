@@ -12,6 +12,7 @@ from torch_geometric_cold.evaluation import (
     neighbor_auc,
 )
 from torch_geometric_cold.evaluation.report import _compare
+from torch_geometric_cold.transforms import ColdStartSplit
 
 
 def test_clusters_are_matched_with_classes():
@@ -95,6 +96,8 @@ def test_report(tmp_path):
     report.plot(tmp_path / 'report.png')
     assert (tmp_path / 'report.png').read_bytes()[1:4] == b'PNG'
 
+    with pytest.raises(ValueError, match="another 'cold_mask'"):
+        cold_start_report(model, ColdStartSplit(seed=1)(data))
     del data.cold_mask
     with pytest.raises(ValueError, match='not cold'):
         cold_start_report(model, data)

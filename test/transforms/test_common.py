@@ -16,6 +16,7 @@ from helpers import (
     random_graph,
     small_graph,
 )
+from torch_geometric_cold.data import Graph
 from torch_geometric_cold.transforms import (
     ColdStartSplit,
     EdgeNoise,
@@ -164,3 +165,15 @@ def test_repr_lists_every_argument():
         'HighOrderProximity(order=3, normalize=False, add_self_loops=False, '
         'top_k=2, node_type=None)'
     )
+
+
+def test_an_incoming_relation_is_a_view_unless_it_is_a_reverse():
+    data = HeteroData()
+    data['item'].x = torch.ones(3, 1)
+    data['item', 'sold_by', 'user'].edge_index = torch.tensor([[0, 1], [1, 0]])
+    data['user', 'sells', 'item'].edge_index = torch.tensor([[0, 1], [1, 0]])
+    data['user', 'bought', 'item'].edge_index = torch.tensor([[0, 0], [1, 2]])
+    assert list(Graph(data).views) == [
+        'item__sold_by__user',
+        'user__bought__item',
+    ]

@@ -20,6 +20,9 @@ def test_view_is_the_gcn_operator(seed, shared):
     view, operator = view_and_operator(seed, shared)
     x, nodes = torch.randn(len(operator), 4), torch.tensor([3, 0, 3])
     torch.testing.assert_close(view.to_dense(), operator)
+    assert torch.equal(
+        view.has_neighbors, (operator - operator.diag().diag()).any(1)
+    )
     torch.testing.assert_close(view @ x, operator @ x)
     torch.testing.assert_close(
         view.propagate_at(nodes, x.__getitem__, 2),

@@ -1,6 +1,8 @@
+import contextlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,10 @@ from torch_geometric_cold.utils import (
 )
 
 HOPS, MISSING = '_hops', '_missing'
+#: Before a modality's name: the total weight of the rows in each token.
+MASS = 'hop_mass_'
+#: Before a modality's name: the names of its columns.
+COLUMNS = 'columns_'
 
 
 def modality_names(keys: Iterable[str]) -> list[str]:
@@ -48,12 +54,25 @@ def as_tensor(value: Any, name: str) -> Tensor:
             check_invariants=True,
         )
     array = np.asarray(value)
+    if array.dtype == object and hasattr(value, 'dtypes'):  # Nullable pandas.
+        with contextlib.suppress(TypeError, ValueError):
+            array = value.to_numpy('float64', na_value=np.nan)
     if array.dtype.kind not in 'biuf':
-        raise ValueError(f"'{name}' must hold numbers (got {array.dtype})")
+        cell = next(
+            (cell for cell in array.flat if not isinstance(cell, Real)), None
+        )
+        raise ValueError(
+            f"'{name}' must hold numbers, such as an encoder's output or a "
+            f"table's numeric columns (got {array.dtype} with {str(cell)[:60]!r})"
+        )
     if min(array.strides, default=0) < 0 or not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder('='), order='C')
     # Unlike `from_numpy`, this takes read-only memory maps in silence.
     return torch.from_dlpack(array)
+
+
+def column_names(value: Any) -> list[str] | None:
+    return [str(name) for name in getattr(value, 'columns', [])] or None
 
 
 def read_mask(
@@ -80,6 +99,8 @@ class Modality:
     source: Matrix
     source_missing: Tensor
     source_hops: Tensor | None = None
+    source_mass: Tensor | None = None
+    feature_names: list[str] | None = None
     subset: Tensor | None = None
 
     @classmethod
@@ -105,7 +126,14 @@ class Modality:
                 f"'{name}{HOPS}' must have shape [{x.size(0)}, "
                 f"hops, {x.size(1)}] (got {list(hops.shape)})"
             )
-        return cls(name, as_matrix(x), missing.to(x.device), hops)
+        return cls(
+            name,
+            as_matrix(x),
+            missing.to(x.device),
+            hops,
+            store.get(MASS + name),
+            column_names(store[name]) or store.get(COLUMNS + name),
+        )
 
     @classmethod
     def absent(cls, name: str, num_nodes: int, width: int) -> 'Modality':
@@ -191,6 +219,12 @@ class Modality:
         out = self.source_hops.index_select(0, nodes).to(self.dtype)
         self._check_finite(out.flatten(1), nodes, HOPS)
         return out
+
+    def hop_mass(self) -> Tensor | None:
+        """What those tokens would be for a column of ones, if it is known."""
+        if self.source_mass is None or self.subset is None:
+            return self.source_mass
+        return self.source_mass[self.subset]
 
     def _locate(self, nodes: Tensor) -> Tensor:
         nodes = nodes.to(self.source.device)

@@ -64,7 +64,7 @@ def load_graph(path: PathLike) -> AnyData:
     """Reads a graph file, which is :obj:`torch.save(data.to_dict(), path)`."""
     kind = "a graph file, as 'torch.save(data.to_dict(), path)' writes one"
     content = load_tensors(path, kind)
-    if not isinstance(content, dict):
+    if not isinstance(content, dict) or 'format_version' in content:
         raise ValueError(f"'{path}' is not {kind}")
     hetero = all(isinstance(value, dict) for value in content.values())
     return (HeteroData if hetero else Data).from_dict(content)

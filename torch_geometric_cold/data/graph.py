@@ -1,4 +1,5 @@
 import copy
+import hashlib
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -17,6 +18,9 @@ from .nodes import (
     target_type,
 )
 from .views import PROXIMITY_MARK, Metapath, Step, read_views
+
+#: The mask of the nodes that had neighbours when a transform mixed them.
+MIXED_MARK = 'mixed_mask'
 
 
 class Graph:
@@ -96,8 +100,17 @@ class Graph:
         """
         mask, y = self.mask(name), self.labels
         if mask is None or y is None or not bool((y[mask] >= 0).any()):
-            raise ValueError(f"The graph has no labelled nodes under '{name}'")
+            raise ValueError(
+                f"The graph has no labelled nodes under '{name}', which "
+                f"'ColdStartSplit' writes"
+            )
         return (mask & (y >= 0)).nonzero()[:, 0]
+
+    @property
+    def split_digest(self) -> str:
+        cold = self.mask('cold_mask')
+        nodes = b'' if cold is None else cold.nonzero().cpu().numpy().tobytes()
+        return hashlib.sha256(nodes).hexdigest()
 
     @property
     def mixed_by(self) -> str | None:
@@ -113,21 +126,38 @@ class Graph:
                 return 'AddMetaPaths'
         return None
 
-    def has_edges_at(self, mask: Tensor) -> bool:
-        """Whether a node under :obj:`mask` has an edge, self loops aside."""
-        return any(
-            bool(
-                (
-                    touching(step, mask)
-                    & (
-                        (step.edges.source != step.edges.target)
-                        | (step.leaves_target != step.enters_target)
-                    )
-                ).any()
-            )
-            for path in self.paths.values()
-            for step in path
+    def mark_mixed(self) -> None:
+        """Notes which nodes a transform is about to mix with others."""
+        linked = self._linked()
+        before = self.mask(MIXED_MARK)
+        self.store[MIXED_MARK] = linked if before is None else linked | before
+
+    def has_mixed(self, mask: Tensor) -> bool:
+        """Whether a node under :obj:`mask` has already reached others."""
+        if self.mixed_by is None:
+            return False
+        mixed = self.mask(MIXED_MARK)
+        if mixed is None:
+            mixed = self._linked()
+        return bool((mixed & mask.to(mixed.device)).any())
+
+    def _linked(self) -> Tensor:
+        """Which nodes have an edge, self loops aside."""
+        steps = [step for path in self.paths.values() for step in path]
+        out = steps[0].edges.source.new_zeros(
+            self.num_nodes + 1, dtype=torch.bool
         )
+        for (source, target, *_), leaves, enters in steps:
+            if leaves and enters:  # Self loops go to a spare slot.
+                loop = source == target
+                source, target = (
+                    end.masked_fill(loop, self.num_nodes)
+                    for end in (source, target)
+                )
+            for end, is_target in ((source, leaves), (target, enters)):
+                if is_target:
+                    out.index_fill_(0, end, True)
+        return out[:-1]
 
     def subgraph(self, keep: Tensor) -> 'Graph':
         """Keeps the features and edges of some nodes, renumbered, and puts

@@ -17,7 +17,7 @@ def target_type(data: AnyData, node_type: str | None) -> str | None:
     if not isinstance(data, Data | HeteroData):
         raise TypeError(
             f"Expected a 'Data' or 'HeteroData' graph "
-            f"(got '{type(data).__name__}')"
+            f"(got '{type(data).__name__}'). 'from_table' builds one"
         )
     types = data.node_types if isinstance(data, HeteroData) else []
     if node_type is not None:

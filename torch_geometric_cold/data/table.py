@@ -1,5 +1,6 @@
 import unicodedata
 from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -7,7 +8,14 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 from torch_geometric.utils import coalesce, to_undirected
 
-from .features import MISSING, Modality, as_tensor, modality_names
+from .features import (
+    COLUMNS,
+    MISSING,
+    Modality,
+    as_tensor,
+    column_names,
+    modality_names,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -75,6 +83,11 @@ def from_table(
                 f"The relation '{name}' has the name of the "
                 f"rows' own 'node_type'"
             )
+        if label in _listed(columns):
+            raise ValueError(
+                f"The relation '{name}' is made from the label {label!r}, "
+                f"which would leak it"
+            )
         cells = pd.concat(
             [_column(table, column).explode() for column in _listed(columns)]
         )
@@ -101,11 +114,14 @@ def _listed(columns: Columns) -> Sequence[str]:
 
 def _column(table: 'pd.DataFrame', name: str) -> 'pd.Series':
     count = list(table.columns).count(name)
-    if count != 1:
+    if count == 0:
+        near = get_close_matches(str(name), list(map(str, table.columns)))
         raise ValueError(
-            f"The table has {count} columns named {name!r} "
-            f"(found {list(table.columns)})"
+            f"The table has no column {name!r} "
+            f"(but has {near or list(table.columns)})"
         )
+    if count > 1:
+        raise ValueError(f"The table has {count} columns named {name!r}")
     return table[name].reset_index(drop=True)
 
 
@@ -157,7 +173,7 @@ def _read_ids(cells: 'pd.Series', name: str) -> 'pd.Series':
 
 def _read_features(
     features: Any, missing: Mapping[str, Any], table: 'pd.DataFrame'
-) -> dict[str, Tensor]:
+) -> dict[str, Any]:
     def full(name: str) -> str:
         return name if name == 'x' or name.startswith('x_') else f'x_{name}'
 
@@ -184,11 +200,20 @@ def _read_features(
         )
     for name in modality_names(out):
         Modality.read(out, name, len(table))
-    return out
+    names = {COLUMNS + name: column_names(x) for name, x in given.items()}
+    return {**out, **{key: value for key, value in names.items() if value}}
 
 
 def _read_labels(cells: 'pd.Series') -> tuple[Tensor, list[str]]:
     labels = _clean(cells)
+    numbers = {value for value in labels.dropna() if isinstance(value, int)}
+    if min(numbers, default=0) == -1:
+        if max(numbers) <= 1:
+            raise ValueError(
+                f"The label {cells.name!r} has -1, which may be a class or "
+                f"mean unlabelled. Name the class, or leave those cells empty"
+            )
+        labels = labels.where(labels != -1, None)
     distinct = sorted(
         set(labels.dropna()), key=lambda value: (isinstance(value, str), value)
     )
@@ -214,7 +239,7 @@ def _read_times(cells: 'pd.Series') -> Tensor:
                 f"The time {cells.name!r} has {unread.iloc[0]!r} in the row "
                 f"at position {unread.index[0]}, which is no number or ISO "
                 f"date. Convert the column with 'pandas.to_datetime' and its "
-                f"'format'"
+                f"'format', and blank any placeholders"
             )
         times = (dates - pd.Timestamp(0, tz='UTC')).dt.total_seconds()
     return torch.tensor(times.to_numpy('float64'))

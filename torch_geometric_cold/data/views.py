@@ -142,13 +142,13 @@ def _hetero_views(
     data: HeteroData, target: str, metapaths: Sequence[Metapath]
 ) -> dict[str, list[Step]]:
     types = sorted(store._key for store in edge_stores(data))
-    reached = {end for start, _, end in types if start == target}
+
     paths = [[(key, False)] for key in types if key[0] == target]
-    # An incoming relation is usually an outgoing one in reverse.
     paths += [
         [(key, True)]
         for key in types
-        if key[2] == target and key[0] not in reached
+        if key[0] != key[2] == target
+        and not any(_mirrors(data, key, other) for other in types)
     ]
     paths += [_resolve(metapath, types, target) for metapath in metapaths]
 
@@ -165,6 +165,20 @@ def _hetero_views(
             steps += [step.reverse() for step in reversed(steps)]
         views[', '.join('__'.join(key) for key, _ in path)] = steps
     return views
+
+
+def _mirrors(
+    data: HeteroData, key: tuple[str, str, str], other: tuple[str, str, str]
+) -> bool:
+    """Whether a relation only repeats another one in reverse."""
+    if key[::2] != other[::-2]:
+        return False
+    if key[1] == f'rev_{other[1]}' or other[1] == f'rev_{key[1]}':
+        return True
+    pair = read_edges(data, data[key]), read_edges(data, data[other]).reverse()
+    return torch.equal(
+        *((e.source * e.size[1] + e.target).unique() for e in pair)
+    )
 
 
 def _resolve(

@@ -100,7 +100,9 @@ class PublicDataset(InMemoryDataset):
 
     def _process(self) -> None:
         # PyG's own version unpickles files from the processed folder.
-        if self.force_reload or not os.path.exists(self.processed_paths[0]):
+        nameless = ' at 0x' in repr(self.pre_transform)  # Such as a lambda.
+        cached = os.path.exists(self.processed_paths[0]) and not nameless
+        if self.force_reload or not cached:
             self.process()
 
     def __repr__(self) -> str:
@@ -109,6 +111,7 @@ class PublicDataset(InMemoryDataset):
 
 def read_csv(path: Path, columns: list[str]) -> Iterator[list[str]]:
     """Yields some columns of each row, trimmed."""
+    csv.field_size_limit(max(csv.field_size_limit(), 2**24))  # Free text.
     with path.open(newline='', encoding='utf-8-sig') as file:
         reader = csv.DictReader(file, restval='')
         if lacking := set(columns) - set(reader.fieldnames or []):

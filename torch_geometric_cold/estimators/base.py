@@ -15,14 +15,19 @@ from torch_geometric_cold.data.features import Modality
 from torch_geometric_cold.data.files import PathLike
 from torch_geometric_cold.data.nodes import AnyData
 from torch_geometric_cold.data.views import Metapath
-from torch_geometric_cold.utils import View, require_at_least, require_choice
+from torch_geometric_cold.utils import (
+    View,
+    cpu_by_default,
+    require_at_least,
+    require_choice,
+)
 
 from .checkpoint import Checkpoint, fingerprint
 from .export import export_onnx
 from .inference import fitted_views, from_features
 from .inputs import read_index, read_nodes
 from .networks import Network
-from .runtime import Runtime, is_writer, pick_device
+from .runtime import Runtime, is_writer, own_modes, pick_device
 from .storage import load_model, save_model, to_json
 from .training import History, Objective, Schedule, train
 
@@ -57,6 +62,10 @@ class ColdStartEstimator(BaseEstimator, ABC):
     node_type_: str | None
     #: The names of the views that were fitted.
     views_: list[str]
+    #: A hash of the :obj:`cold_mask` that was fitted.
+    split_: str
+    #: The columns of each modality that came as a table.
+    feature_names_: dict[str, list[str] | None]
 
     def fit(
         self: Self, data: AnyData, *, checkpoint: PathLike | None = None
@@ -74,17 +83,17 @@ class ColdStartEstimator(BaseEstimator, ABC):
         graph = Graph(data, self.node_type, self.metapaths)
         cold = graph.mask('cold_mask')
         if cold is None:
-            cold = torch.zeros(graph.num_nodes, dtype=torch.bool)
-        elif graph.mixed_by is not None and graph.has_edges_at(cold):
+            cold = torch.zeros(graph.num_nodes, dtype=torch.bool, device='cpu')
+        elif graph.has_mixed(cold):
             raise ValueError(
-                f"Cold nodes have edges and have leaked through "
+                f"Cold nodes have already leaked through "
                 f"'{graph.mixed_by}'. Apply 'ColdStartSplit(from_masks=True)' "
                 f"before it"
             )
         if bool(cold.all()):
             raise ValueError("The graph has no nodes outside 'cold_mask'")
         if self._continues:
-            read_nodes(graph, self.network_.widths)
+            self._check_columns(read_nodes(graph, self.network_.widths))
             if list(graph.modalities) != list(self.network_.widths):
                 raise ValueError(
                     f"'warm_start' needs all of the modalities "
@@ -96,9 +105,14 @@ class ColdStartEstimator(BaseEstimator, ABC):
         runtime = Runtime.start(seed, self.device, self.precision, self.verbose)
         # A fit that fails must leave the last one's model in place.
         fitting = copy.copy(self)
-        with torch.inference_mode(False), torch.enable_grad():
+        with own_modes(runtime.device):
             fitting._fit(graph, cold.cpu(), settings, runtime, saved)
         fitting.node_type_ = graph.node_type
+        fitting.split_ = graph.split_digest
+        fitting.feature_names_ = {
+            name: modality.feature_names
+            for name, modality in graph.modalities.items()
+        }
         self.__dict__.update(vars(fitting))
         if saved is not None:
             saved.remove()
@@ -245,7 +259,13 @@ class ColdStartEstimator(BaseEstimator, ABC):
         if checkpoint is not None:
             checkpoint.claim(
                 seed=runtime.seed,
-                data=fingerprint(graph, [*labels, *self.network_.buffers()]),
+                data=fingerprint(
+                    graph,
+                    [
+                        *labels,
+                        *(scaler.scale for scaler in self.network_.scalers),
+                    ],
+                ),
                 settings=to_json([type(self).__name__, self._settings()]),
             )
             if runtime.agree(bool(checkpoint.saved)) != bool(checkpoint.saved):
@@ -254,6 +274,18 @@ class ColdStartEstimator(BaseEstimator, ABC):
             objective, schedule, runtime, validate, checkpoint
         )
 
+    def _check_columns(self, modalities: list[Modality]) -> None:
+        for modality in modalities:
+            given, known = (
+                modality.feature_names,
+                self.feature_names_[modality.name],
+            )
+            if given and known and given != known:
+                raise ValueError(
+                    f"'{modality.name}' has the columns {given[:20]}, but the "
+                    f"model was fitted on {known[:20]}, in that order"
+                )
+
     def _as_graph(self, nodes: Any) -> Any:
         if not isinstance(nodes, Data | HeteroData):
             return nodes
@@ -261,17 +293,21 @@ class ColdStartEstimator(BaseEstimator, ABC):
             return Graph(nodes)
         return Graph(nodes, self.node_type_, self.metapaths)
 
-    @torch.no_grad()
     def _infer(self, nodes: Any, use_edges: bool, index: Any) -> Tensor:
         check_is_fitted(self)
+        with torch.no_grad(), cpu_by_default():
+            return self._predict(nodes, use_edges, index)
+
+    def _predict(self, nodes: Any, use_edges: bool, index: Any) -> Tensor:
         nodes = self._as_graph(nodes)
         modalities = read_nodes(nodes, self.network_.widths)
+        self._check_columns(modalities)
         index = read_index(index, len(modalities[0]))
         out = from_features(self.network_, modalities, index)
         if use_edges:
             views = fitted_views(nodes, self.views_)
             index = index.to(views[0].loop.device)
-            warm = torch.stack([view.has_neighbors(index) for view in views])
+            warm = torch.stack([view.has_neighbors[index] for view in views])
             where = warm.any(0).nonzero()[:, 0]
             if len(where) > 0:
                 out[where.to(out.device)] = self._with_edges(

@@ -247,7 +247,7 @@ class ColdStartClassifier(ColdStartEstimator):
         hops = [
             HopTokens(modality, scaler, views, network.model.num_hops)
             for modality, scaler in zip(
-                modalities, network.scalers, strict=True
+                warm.modalities.values(), network.scalers, strict=True
             )
         ]
         home = modalities[0].source.device

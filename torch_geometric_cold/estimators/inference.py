@@ -59,7 +59,8 @@ def fitted_views(graph: Any, names: Sequence[str]) -> list[View]:
     if not isinstance(graph, Graph):
         raise ValueError("'use_edges=True' needs a graph, not features alone")
     views = [graph.views[name] for name in names if name in graph.views]
-    if not views:
+    # One view gone and another new is most likely a misspelt name.
+    if not views or len(views) < min(len(names), len(graph.views)):
         raise ValueError(
             f"The graph has the views {list(graph.views)}, but the model was "
             f"fitted on {names}"

@@ -50,10 +50,7 @@ def sparsify(modality: Modality, scaler: FeatureScaler) -> Modality:
             for part in blocks(len(nodes), modality.width)
         ]
     )
-    hops = modality.source_hops
-    if hops is not None and modality.subset is not None:
-        hops = hops[modality.subset.to(hops.device)]
-    return Modality(modality.name, source, modality.missing, hops)
+    return Modality(modality.name, source, modality.missing)
 
 
 def read_batch(
@@ -119,6 +116,8 @@ def read_index(index: Any, num_nodes: int) -> Tensor:
     """Returns the positions that a mask or a list of positions names."""
     if index is None:
         return torch.arange(num_nodes)
+    if isinstance(index, Sequence) and any(isinstance(i, str) for i in index):
+        raise ValueError("'index' takes positions or a mask, not ids")
     index = torch.atleast_1d(as_tensor(index, 'index')).cpu()
     if index.dtype == torch.bool and index.shape == (num_nodes,):
         return index.nonzero()[:, 0]

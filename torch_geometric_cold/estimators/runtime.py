@@ -1,5 +1,7 @@
 import atexit
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -7,7 +9,11 @@ import torch
 import torch.distributed as dist
 from torch import Generator
 
-from torch_geometric_cold.utils import make_generator, require_choice
+from torch_geometric_cold.utils import (
+    cpu_by_default,
+    make_generator,
+    require_choice,
+)
 
 T = TypeVar('T')
 
@@ -19,8 +25,9 @@ def pick_device(device: str | torch.device | None) -> torch.device:
     if device.type == 'cuda' and not torch.cuda.is_available():
         raise ValueError(f"'device' is '{device}', but CUDA is not available")
     if device.type == 'cuda' and device.index is None:
-        index = os.environ.get('LOCAL_RANK', torch.cuda.current_device())
-        return torch.device('cuda', int(index))
+        # A process's own choice of GPU comes before its rank.
+        rank = int(os.environ.get('LOCAL_RANK', 0)) % torch.cuda.device_count()
+        return torch.device('cuda', torch.cuda.current_device() or rank)
     return device
 
 
@@ -33,6 +40,24 @@ def has_bfloat16(device: torch.device) -> bool:
         and torch.backends.mkldnn.is_available()
         and torch.cpu._is_avx512_bf16_supported()
     )
+
+
+@contextmanager
+def own_modes(device: torch.device) -> Iterator[None]:
+    """Shields a fit from the modes that its caller has set."""
+    if torch.get_default_dtype() != torch.float32:
+        raise ValueError(
+            f"Fitting needs float32 as torch's default dtype "
+            f"(got {torch.get_default_dtype()})"
+        )
+    with (
+        cpu_by_default(),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.autocast('cpu', enabled=False),
+        torch.autocast(device.type, enabled=False),
+    ):
+        yield
 
 
 def is_writer() -> bool:
@@ -70,14 +95,14 @@ class Runtime:
                 int(os.environ.get('WORLD_SIZE', 1)) > 1
                 and not dist.is_initialized()
             ):
-                if device.type == 'cuda':
-                    torch.cuda.set_device(device)
                 dist.init_process_group(
                     'nccl' if device.type == 'cuda' else 'gloo'
                 )
                 atexit.register(_leave)
             if dist.is_initialized():
                 rank, world_size = dist.get_rank(), dist.get_world_size()
+        if world_size > 1 and device.type == 'cuda':
+            torch.cuda.set_device(device)  # Where NCCL sends objects from.
         if seed is None:
             seed = make_generator(None).initial_seed()
         runtime = cls(

@@ -8,6 +8,7 @@ from torch_geometric_cold.nn.scaler import FeatureScaler
 from torch_geometric_cold.utils import (
     View,
     allocate,
+    hop_mass,
     hop_means,
     mean_over,
     principal_basis,
@@ -81,7 +82,6 @@ class HopTokens:
     ) -> None:
         self.modality, self.scaler, self.num_hops = modality, scaler, num_hops
         device = modality.source.device
-        present = (~modality.missing).float().unsqueeze(1)
         self.given = modality.source_hops is not None
         if modality.source_hops is not None:
             if modality.source_hops.size(1) < num_hops:
@@ -89,13 +89,13 @@ class HopTokens:
                     f"'{modality.name}{HOPS}' has fewer than {num_hops} hops"
                 )
             # Centring a token takes the total weight of the rows in it.
-            self.table = hop_means(
-                views,
-                lambda _: present,
-                torch.empty(len(modality), num_hops, 1, device=device),
-            )
+            mass = modality.hop_mass()
+            if mass is None:
+                mass = hop_mass(views, modality.missing, num_hops)
+            self.table = mass[:, :num_hops]
             return
 
+        present = (~modality.missing).float().unsqueeze(1)
         shape = len(modality), num_hops, scaler.out_width
         half = torch.Size(shape).numel() > HALF_ABOVE
         self.table = allocate(
@@ -121,7 +121,7 @@ class HopTokens:
         if not self.given:
             return rows
         tokens = self.modality.hops(nodes)[:, : self.num_hops].to(device)
-        return to_dense(self.scaler.linear(tokens, rows[:, :, 0]))
+        return to_dense(self.scaler.linear(tokens, rows))
 
 
 def hop_tokens_at(

@@ -193,6 +193,7 @@ def _run_epoch(
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
+        torch.clear_autocast_cache()  # An outer autocast would keep it.
         if schedule.average:
             decay = min(schedule.average, (step + 1) / (step + 5))
             get_ema_multi_avg_fn(decay)(averages, params, None)

@@ -120,6 +120,11 @@ def cold_start_report(model: Any, data: AnyData) -> ColdStartReport:
             "learned from them. Apply 'ColdStartSplit' and fit "
             "again"
         )
+    if model.split_ != graph.split_digest:
+        raise ValueError(
+            "The model was fitted with another 'cold_mask', and may have "
+            "learned from these test nodes. Fit it on this graph"
+        )
     y = to_numpy(graph.labels)[to_numpy(test)]
     proba = to_numpy(model.predict_proba(data, index=test))
     right = model.classes_[proba.argmax(1)] == y

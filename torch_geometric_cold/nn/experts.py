@@ -71,7 +71,7 @@ class MixtureOfExperts(torch.nn.Module):
         # An exported graph needs shapes that do not depend on the values.
         if torch.compiler.is_exporting() or x.size(0) <= FEW_TOKENS:
             out = self._run_all(x, expert)
-            return (out * weight.unsqueeze(2)).sum(1), score
+            return (out * weight.unsqueeze(2).to(out.dtype)).sum(1), score
         return self._run_chosen(x, expert, weight, skip), score
 
     def _run_all(self, x: Tensor, expert: Tensor) -> Tensor:
@@ -130,12 +130,15 @@ class MixtureOfExperts(torch.nn.Module):
         place += torch.arange(len(place), device=x.device)
         out = torch.cat([*outs, outs[0].new_zeros(1, width)])
         place = place.clamp_(max=len(out) - 1).scatter(0, order, place)
+        dtype = out.dtype
+        if out.is_cuda:  # Where bfloat16 weights get no gradient.
+            out = out.to(weight.dtype)
         return F.embedding_bag(
             place.view_as(expert),
             out,
             mode='sum',
             per_sample_weights=weight.to(out.dtype),
-        )
+        ).to(dtype)
 
     def balance_loss(self, score: Tensor) -> Tensor:
         r"""Returns :math:`\sum_m P_m f_m`, for the mean gate score

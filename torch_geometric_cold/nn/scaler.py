@@ -48,6 +48,11 @@ class FeatureScaler(torch.nn.Module):
             std, mean = torch.std_mean(to_dense(x).double(), 0, correction=0)
             # What varies by rounding alone must not be blown up.
             varies = std > 1e-6 * torch.maximum(mean.abs(), std.median())
+            if bool(std.any()) and not bool(varies.any()):
+                raise ValueError(
+                    "The features vary by less than a millionth of their "
+                    "size, which float32 loses. Subtract their mean"
+                )
             scaler.shift.copy_(mean)
             scaler.scale.copy_(
                 torch.where(varies, 1 / (std * varies.sum().sqrt()), 0.0)
@@ -57,7 +62,9 @@ class FeatureScaler(torch.nn.Module):
         scaler = cls(width, 'bag').to(x.device)
         x = SparseMatrix.from_tensor(x) if isinstance(x, Tensor) else x
         count = torch.bincount(x.col[x.value != 0], minlength=width)
-        energy = torch.bincount(x.col, x.value.double().square(), width)
+        energy = scaler.shift.double().index_add(
+            0, x.col, x.value.double().square()
+        )
         rarity = 1 + ((1 + height) / (1 + count)).log()
         scaler.scale.copy_(
             torch.where(count > 0, rarity * (count / energy).sqrt(), 0.0)

@@ -5,6 +5,7 @@ from torch_geometric.transforms import BaseTransform
 
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.nodes import AnyData
+from torch_geometric_cold.utils import cpu_by_default
 
 
 class GraphTransform(BaseTransform):
@@ -18,9 +19,9 @@ class GraphTransform(BaseTransform):
                 f"Apply '{type(self).__name__}' to each graph "
                 f"before batching, not to a 'Batch'"
             )
-        self.update(
-            Graph(data, self.node_type, getattr(self, 'metapaths', None))
-        )
+        metapaths = getattr(self, 'metapaths', None)
+        with cpu_by_default():
+            self.update(Graph(data, self.node_type, metapaths))
         return data
 
     @abstractmethod

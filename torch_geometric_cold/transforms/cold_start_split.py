@@ -159,7 +159,7 @@ class ColdStartSplit(GraphTransform):
         if name not in graph.store:
             raise ValueError(
                 f"The target nodes have no attribute '{name}' "
-                f"(found {list(graph.store)})"
+                f"(found {list(graph.store)}). 'from_table' names it 'time'"
             )
         time = as_tensor(graph.store[name], name).cpu()
         if time.shape not in ((graph.num_nodes,), (graph.num_nodes, 1)):

@@ -3,7 +3,7 @@ from torch import Generator, Tensor
 from torch_geometric.data.datapipes import functional_transform
 
 from torch_geometric_cold.data import Graph
-from torch_geometric_cold.data.features import HOPS, MISSING
+from torch_geometric_cold.data.features import HOPS, MASS, MISSING
 from torch_geometric_cold.utils import make_generator
 
 from .base import GraphTransform
@@ -54,15 +54,16 @@ class HideModalities(GraphTransform):
             graph.store[modality.name + MISSING] = now.contiguous().to(device)
             if modality.source_hops is None or not bool(hidden.any()):
                 continue
-            if graph.has_edges_at(hidden):
+            if graph.has_mixed(hidden):
                 raise ValueError(
                     "Apply 'HideModalities' before 'MultiHopTokens': the "
                     "hidden rows have already reached their neighbours"
                 )
-            tokens = modality.source_hops
-            graph.store[modality.name + HOPS] = tokens.masked_fill(
-                hidden.to(tokens.device).view(-1, 1, 1), 0.0
-            )
+            for key in (modality.name + HOPS, MASS + modality.name):
+                if key in graph.store:
+                    values = graph.store[key]
+                    rows = hidden.nonzero()[:, 0].to(values.device)
+                    graph.store[key] = values.index_fill(0, rows, 0.0)
 
 
 def _hide(missing: Tensor, nodes: Tensor, generator: Generator) -> None:

@@ -39,6 +39,7 @@ class HighOrderProximity(GraphTransform):
         self.node_type = node_type
 
     def update(self, graph: Graph) -> None:
+        graph.mark_mixed()
         rewrite_direct_views(
             graph.data,
             graph.node_type,

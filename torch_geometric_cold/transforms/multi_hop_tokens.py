@@ -5,9 +5,14 @@ import torch
 from torch_geometric.data.datapipes import functional_transform
 
 from torch_geometric_cold.data import Graph
-from torch_geometric_cold.data.features import HOPS
+from torch_geometric_cold.data.features import HOPS, MASS
 from torch_geometric_cold.data.views import Metapath
-from torch_geometric_cold.utils import allocate, hop_means, require_at_least
+from torch_geometric_cold.utils import (
+    allocate,
+    hop_mass,
+    hop_means,
+    require_at_least,
+)
 
 from .base import GraphTransform
 
@@ -21,7 +26,8 @@ class MultiHopTokens(GraphTransform):
     :math:`\hat{A}` is the operator of :class:`~torch_geometric.nn.GCNConv`.
     Several views give the mean of their results, and absent rows send zeros.
     A view through other nodes weighs a pair by its number of paths, and is
-    never built.
+    never built. :obj:`hop_mass_m`, :obj:`[N, K]`, gets the total weight of the
+    rows in each token, by which the classifier centres it.
 
     Args:
         num_hops: The number of hops :math:`K`.
@@ -51,6 +57,7 @@ class MultiHopTokens(GraphTransform):
         self.mmap_dir = mmap_dir
 
     def update(self, graph: Graph) -> None:
+        views = list(graph.views.values())
         for name, modality in graph.modalities.items():
             out = allocate(
                 (graph.num_nodes, self.num_hops, modality.width),
@@ -58,7 +65,7 @@ class MultiHopTokens(GraphTransform):
                 modality.source.device,
                 self.mmap_dir,
             )
-            hop_means(list(graph.views.values()), modality.columns, out)
+            hop_means(views, modality.columns, out)
             if (
                 out.dtype == torch.float16
                 and out.numel() > 0
@@ -69,3 +76,7 @@ class MultiHopTokens(GraphTransform):
                     f"Pass 'dtype=torch.bfloat16'"
                 )
             graph.store[name + HOPS] = out
+            graph.store[MASS + name] = hop_mass(
+                views, modality.missing, self.num_hops
+            )
+        graph.mark_mixed()

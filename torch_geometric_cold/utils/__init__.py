@@ -1,6 +1,11 @@
 """Graph maths on tensors, for the package's own use."""
 
-from .checks import require_at_least, require_choice, require_share
+from .checks import (
+    cpu_by_default,
+    require_at_least,
+    require_choice,
+    require_share,
+)
 from .linalg import principal_basis
 from .memory import allocate, blocks, require_memory
 from .proximity import proximity
@@ -15,7 +20,7 @@ from .sparse import (
     stack_rows,
     to_dense,
 )
-from .view import View, hop_means, mean_over
+from .view import View, hop_mass, hop_means, mean_over
 
 __all__ = [
     'Edges',
@@ -26,8 +31,10 @@ __all__ = [
     'as_matrix',
     'blocks',
     'concat',
+    'cpu_by_default',
     'dropout',
     'hide_modalities',
+    'hop_mass',
     'hop_means',
     'make_generator',
     'mean_over',

@@ -1,5 +1,17 @@
 from collections.abc import Collection
+from contextlib import AbstractContextManager, nullcontext
 from numbers import Integral, Real
+
+import torch
+
+
+def cpu_by_default() -> AbstractContextManager:
+    """Sets aside the caller's default device, since masks and draws are made
+    on the CPU.
+    """
+    if torch.get_default_device().type == 'cpu':
+        return nullcontext()
+    return torch.device('cpu')
 
 
 def require_at_least(least: int, **values: object) -> None:

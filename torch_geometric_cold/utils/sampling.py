@@ -16,7 +16,7 @@ def make_generator(
     Without a seed it draws one from torch's global generator.
     """
     if seed is None:
-        seed = int(torch.randint(2**62, ()))
+        seed = int(torch.randint(2**62, (), device='cpu'))
     sequence = np.random.SeedSequence(int(seed) % 2**64, spawn_key=stream)
     return Generator(device).manual_seed(int(sequence.generate_state(1)[0]))
 

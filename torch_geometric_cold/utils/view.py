@@ -37,7 +37,9 @@ class View:
         for step, (edges, value) in enumerate(zip(path, values, strict=True)):
             if step > 0:
                 value = value * degree.index_select(0, edges.source)
-            degree = torch.bincount(edges.target, value, edges.size[1]).double()
+            degree = degree.new_zeros(edges.size[1]).index_add_(
+                0, edges.target, value.double()
+            )
 
         # A path that mirrors itself returns to every node that it leaves.
         added = degree == 0
@@ -72,13 +74,23 @@ class View:
         out.diagonal().add_(self.loop[:, 0])
         return out
 
-    def has_neighbors(self, nodes: Tensor) -> Tensor:
-        """Whether each node has an edge in this view, self loops aside."""
-        block = self.factors[-1][nodes]
-        real = block.value > 0
-        if len(self.factors) == 1:
-            real &= block.col != nodes[block.row]
-        return torch.bincount(block.row[real], minlength=len(nodes)) > 0
+    @cached_property
+    def has_neighbors(self) -> Tensor:
+        """Whether any other node reaches each node."""
+        own = torch.arange(self.num_nodes, device=self.loop.device)
+        out = torch.zeros_like(own, dtype=torch.bool)
+        # Follow the highest id that reaches a node, and then the lowest.
+        for ids in (own, own.flip(0)):
+            top = ids
+            for factor in self.factors:
+                sent = top.index_select(0, factor.col).masked_fill_(
+                    factor.value == 0, -1
+                )
+                top = own.new_full((len(factor),), -1).scatter_reduce_(
+                    0, factor.row, sent, 'amax'
+                )
+            out |= top > ids
+        return out
 
     def propagate_at(
         self, nodes: Tensor, read: RowReader, hops: int = 1
@@ -161,3 +173,10 @@ def hop_means(
                 states[i] = view @ states[i]
             out[:, hop, part] = mean_over(states)
     return out
+
+
+def hop_mass(views: Sequence[View], missing: Tensor, num_hops: int) -> Tensor:
+    """Returns the total weight of the present rows in each token, [N, K]."""
+    present = (~missing).unsqueeze(1).to(views[0].loop.dtype)
+    out = present.new_empty(len(missing), num_hops, 1)
+    return hop_means(views, lambda _: present, out).squeeze(2)
