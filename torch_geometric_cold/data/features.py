@@ -63,7 +63,7 @@ def as_tensor(value: Any, name: str) -> Tensor:
         )
         raise ValueError(
             f"'{name}' must hold numbers, such as an encoder's output or a "
-            f"table's numeric columns (got {array.dtype} with {str(cell)[:60]!r})"
+            f"table's numeric columns (got {str(cell)[:60]!r})"
         )
     if min(array.strides, default=0) < 0 or not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder('='), order='C')
