@@ -18,8 +18,6 @@ from .training import Batch, Objective
 
 WALK_ROWS = 32
 WALKS_PER_ROW = 2
-#: Fading dropout is gone after this share of the steps.
-FADED = 2 / 3
 
 
 class EmbedderObjective(Objective):
@@ -70,11 +68,6 @@ class EmbedderObjective(Objective):
                 self.modalities, nodes, self.network.device
             )
 
-        # Noise first and none last: the encoders learn what carries over to
-        # new nodes, and then fit the nodes that they have.
-        model.dropout = settings['dropout']
-        if settings['fade_dropout']:
-            model.dropout *= max(1 - batch.progress / FADED, 0)
         missing = hide_modalities(
             missing, settings['modality_dropout'], batch.dropout
         )

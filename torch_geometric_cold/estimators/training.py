@@ -27,7 +27,6 @@ class Batch(NamedTuple):
     """What an objective gets for one step."""
 
     nodes: Tensor
-    progress: float  # From 0 to 1 over the whole schedule.
     sampling: Generator  # On the device of `nodes`.
     dropout: Generator  # On the model's device.
 
@@ -188,7 +187,7 @@ def _run_epoch(
         with torch.autocast(
             runtime.device.type, torch.bfloat16, enabled=runtime.bfloat16
         ):
-            terms = forward(Batch(batch, step / total, *generators))
+            terms = forward(Batch(batch, *generators))
         loss = torch.stack(list(terms.values())).sum()
         optimizer.zero_grad()
         loss.backward()
