@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 import torch_geometric.transforms as T
+from torch_geometric.nn.conv.gcn_conv import gcn_norm
+from torch_geometric.typing import WITH_TORCH_SPARSE
 
 from baselines import plain
 from baselines.dense import DenseNTSFormer
@@ -52,6 +54,19 @@ def tokens(run: Run) -> dict[str, float]:
         theirs,
         percent_of_peak=100 * moved / ours / peak_rates(run.device)[1],
     )
+
+
+def tokens_by_torch_sparse(run: Run) -> dict[str, float]:
+    if not WITH_TORCH_SPARSE:
+        return {}
+    data = one_view(run, 200_000, 256)
+
+    def theirs() -> torch.Tensor:
+        adj = gcn_norm(T.ToSparseTensor()(data).adj_t)
+        first = adj @ data.x
+        return torch.stack([first, adj @ first], dim=1)
+
+    return compare(*best_times(lambda: MultiHopTokens(2)(data), theirs))
 
 
 def transform(large: int, ours: Any, theirs: Any, run: Run) -> dict[str, float]:
@@ -176,6 +191,7 @@ def prediction(kind: Any, how: str, run: Run) -> dict[str, float]:
 
 CASES = {
     'MultiHopTokens / SIGN': tokens,
+    'MultiHopTokens / torch-sparse': tokens_by_torch_sparse,
     'HighOrderProximity / TwoHop': functools.partial(
         transform, 200_000, HighOrderProximity(), T.TwoHop()
     ),

@@ -44,3 +44,10 @@ def test_walks_follow_the_operator(seed, shared):
         atol=0.03,
         rtol=0,
     )
+
+
+def test_a_product_in_blocks(monkeypatch):
+    view, operator = view_and_operator(3, shared=True)
+    monkeypatch.setattr('torch_geometric_cold.utils.view.CACHE_ELEMENTS', 2**18)
+    x = torch.randn(len(operator), 2**17)
+    torch.testing.assert_close(view @ x, operator @ x)

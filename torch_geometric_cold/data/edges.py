@@ -108,7 +108,7 @@ def write_edges(
         store.edge_type = edge_type
 
     if 'edge_index' in store:
-        store.edge_index = torch.stack(edges[:2])
+        store.edge_index = edges.edge_index()
         store.edge_weight = edges.weight
     if 'adj_t' in store:
         store.adj_t = _adjacency(edges, store.adj_t)

@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from torch_geometric_cold.utils import Edges, View
+from torch_geometric_cold.utils import Edges, View, gather, true_positions
 
 from .features import HOPS, Modality, read_mask, read_modalities
 from .nodes import (
@@ -148,8 +148,8 @@ class Graph:
             self.num_nodes + 1, dtype=torch.bool
         )
         for (source, target, *_), leaves, enters in steps:
-            if leaves and enters:  # Self loops go to a spare slot.
-                loop = source == target
+            # Self loops go to a spare slot.
+            if leaves and enters and bool((loop := source == target).any()):
                 source, target = (
                     end.masked_fill(loop, self.num_nodes)
                     for end in (source, target)
@@ -190,7 +190,7 @@ def touching(step: Step, mask: Tensor) -> Tensor:
     source, target = step.edges[:2]
     mask = mask.to(source.device)
     ends = [
-        mask.index_select(0, end)
+        gather(mask, end)
         for end, is_target in (
             (source, step.leaves_target),
             (target, step.enters_target),
@@ -206,13 +206,13 @@ def _restrict(step: Step, keep: Tensor, device: torch.device) -> Step:
     source, target, weight, (height, width) = step.edges
     if not bool(keep.all()):
         source, target, weight, _ = step.edges.select(
-            (~touching(step, ~keep)).nonzero()[:, 0]
+            true_positions(~touching(step, ~keep))
         )
         rank = keep.to(source.device).cumsum(0) - 1
         if step.leaves_target:
-            source, height = rank.index_select(0, source), int(keep.sum())
+            source, height = gather(rank, source), int(keep.sum())
         if step.enters_target:
-            target, width = rank.index_select(0, target), int(keep.sum())
+            target, width = gather(rank, target), int(keep.sum())
     return step._replace(
         edges=Edges(
             source.to(device),

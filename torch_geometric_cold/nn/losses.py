@@ -51,18 +51,13 @@ class _LocalLoss(torch.autograd.Function):
         ctx: Any, unit: Tensor, proximity: Matrix, rows: Tensor, tau: float
     ) -> Tensor:
         total, grad = unit.new_zeros(()), torch.zeros_like(unit)
-        every = torch.arange(len(rows), device=unit.device)
         budget = max(TILE_ELEMENTS, TILE_ROWS * len(unit))
         if unit.is_cuda:
             budget *= 64
         for tile in blocks(len(rows), len(unit), budget):
             nodes = rows[tile]
             anchor, diagonal = unit[nodes], nodes.unsqueeze(1)
-            weight = (
-                proximity[tile]
-                if isinstance(proximity, Tensor)
-                else to_dense(proximity[every[tile]])
-            )
+            weight = to_dense(proximity[tile])
             score = ((tau * anchor) @ unit.t()).to(unit.dtype)
             score.scatter_(1, diagonal, 0.0).exp_()
             near = score * weight

@@ -18,6 +18,7 @@ from torch_geometric_cold.utils import (
     make_generator,
     require_at_least,
     require_share,
+    true_positions,
 )
 
 from .base import GraphTransform
@@ -106,7 +107,9 @@ class ColdStartSplit(GraphTransform):
             step = Step(
                 edges, *(end == graph.node_type for end in end_types(store))
             )
-            kept = (~touching(step, masks['cold_mask'])).nonzero()[:, 0]
+            kept = true_positions(
+                touching(step, masks['cold_mask']).logical_not_()
+            )
             write_edges(graph.data, store, edges.select(kept), kept)
 
         device = next(

@@ -7,7 +7,7 @@ from .checks import (
     require_share,
 )
 from .linalg import principal_basis
-from .memory import allocate, blocks, require_memory
+from .memory import allocate, blocks, gather, require_memory, true_positions
 from .proximity import proximity
 from .rewire import rewire
 from .sampling import dropout, hide_modalities, make_generator, sample_rows
@@ -33,6 +33,7 @@ __all__ = [
     'concat',
     'cpu_by_default',
     'dropout',
+    'gather',
     'hide_modalities',
     'hop_mass',
     'hop_means',
@@ -48,4 +49,5 @@ __all__ = [
     'sample_rows',
     'stack_rows',
     'to_dense',
+    'true_positions',
 ]

@@ -33,6 +33,29 @@ def require_memory(size: float, what: str, remedy: str) -> None:
         )
 
 
+def empty(
+    shape: Sequence[int], dtype: torch.dtype, device: torch.device
+) -> Tensor:
+    """NumPy asks the system for huge pages and torch does not, so NumPy's
+    large arrays are several times quicker to touch first.
+    """
+    size = math.prod(shape) * dtype.itemsize
+    if device.type != 'cpu' or size < 2**22:
+        return torch.empty(*shape, dtype=dtype, device=device)
+    return torch.from_numpy(np.empty(size, np.uint8)).view(dtype).view(*shape)
+
+
+def true_positions(mask: Tensor) -> Tensor:
+    if mask.device.type == 'cpu':  # Likewise, and with a quicker scan.
+        return torch.from_numpy(np.flatnonzero(mask.numpy()))
+    return mask.nonzero()[:, 0]
+
+
+def gather(values: Tensor, index: Tensor) -> Tensor:
+    out = empty(index.shape, values.dtype, values.device)
+    return torch.index_select(values, 0, index, out=out)
+
+
 def allocate(
     shape: Sequence[int],
     dtype: torch.dtype,
@@ -54,4 +77,4 @@ def allocate(
             "Make them with 'MultiHopTokens(dtype=torch.bfloat16)' or "
             "'MultiHopTokens(mmap_dir=...)', or use narrower features",
         )
-    return torch.empty(*shape, dtype=dtype, device=device)
+    return empty(shape, dtype, device)

@@ -52,7 +52,7 @@ def proximity(
     row, col, value = (
         torch.cat(part).to(device) for part in zip(*parts, strict=True)
     )
-    if not bool(value.sum(dtype=torch.float64).isfinite()):
+    if not (len(value) == 0 or bool(value.max().isfinite())):
         raise ValueError(
             f"The proximity of order {order} overflows "
             f"{value.dtype}. Pass 'normalize=True'"

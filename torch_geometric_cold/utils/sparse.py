@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .memory import empty, gather
+
 
 class Edges(NamedTuple):
     """The edges of one relation. Repeated edges add up."""
@@ -22,11 +24,15 @@ class Edges(NamedTuple):
     def select(self, index: Tensor) -> 'Edges':
         weight = None if self.weight is None else self.weight[index]
         return Edges(
-            self.source.index_select(0, index),
-            self.target.index_select(0, index),
+            gather(self.source, index),
+            gather(self.target, index),
             weight,
             self.size,
         )
+
+    def edge_index(self) -> Tensor:
+        out = empty((2, len(self.source)), torch.long, self.source.device)
+        return torch.stack([self.source, self.target], out=out)
 
     def weight_or_ones(self) -> Tensor:
         if self.weight is not None:
@@ -54,8 +60,7 @@ class SparseMatrix:
     ) -> 'SparseMatrix':
         if bool((row[1:] < row[:-1]).any()):
             order = _stable_order(row, shape[0])
-            col = col.index_select(0, order)
-            value = value.index_select(0, order)
+            col, value = gather(col, order), gather(value, order)
         return cls(_pointers(row, shape[0]), col.contiguous(), value, shape[1])
 
     @classmethod
@@ -114,7 +119,13 @@ class SparseMatrix:
             self.width,
         )
 
-    def __getitem__(self, rows: Tensor) -> 'SparseMatrix':
+    def __getitem__(self, rows: Tensor | slice) -> 'SparseMatrix':
+        if isinstance(rows, slice):
+            ptr = self.ptr[rows.start : rows.stop + 1]
+            span = slice(int(ptr[0]), int(ptr[-1]))
+            return SparseMatrix(
+                ptr - ptr[0], self.col[span], self.value[span], self.width
+            )
         start = self.ptr[rows]
         count = self.ptr[rows + 1] - start
         ptr = F.pad(count.cumsum(0), (1, 0))

@@ -5,8 +5,11 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
 
-from .memory import blocks
+from .memory import blocks, empty
 from .sparse import Edges, SparseMatrix
+
+#: A block of rows of this many values stays in the cache.
+CACHE_ELEMENTS = 2**20
 
 RowReader = Callable[[Tensor], Tensor]
 
@@ -62,10 +65,18 @@ class View:
         ]
 
     def __matmul__(self, x: Tensor) -> Tensor:
-        out = x
-        for factor in self.factors:
-            out = factor @ out
-        return out.addcmul_(self.loop, x)
+        *first, last = self.factors
+        inner = x = x.contiguous()
+        for factor in first:
+            inner = factor @ inner
+        if x.device.type != 'cpu' or x.numel() <= CACHE_ELEMENTS:
+            return (last @ inner).addcmul_(self.loop, x)
+        out = empty(x.shape, x.dtype, x.device)
+        for rows in blocks(len(x), x.size(1), CACHE_ELEMENTS):
+            torch.addcmul(
+                last[rows] @ inner, self.loop[rows], x[rows], out=out[rows]
+            )
+        return out
 
     def to_dense(self) -> Tensor:
         out = self.factors[0].to_dense()
@@ -166,7 +177,7 @@ def hop_means(
     reading :math:`X` a few :obj:`columns` at a time to bound the memory.
     """
     cost = len(out) * (len(views) + 1)
-    for part in blocks(out.size(2), cost, max(2**26, 32 * cost)):
+    for part in blocks(out.size(2), cost, max(2**27, 32 * cost)):
         states = [columns(part)] * len(views)
         for hop in range(out.size(1)):
             for i, view in enumerate(views):
