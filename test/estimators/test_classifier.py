@@ -156,3 +156,14 @@ def test_given_tokens_are_centred_by_the_edges_that_made_them():
         for d in (given, data)
     )
     assert found == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_gain_from_unlabelled_nodes_is_not_credited_to_the_graph():
+    data = ColdStartSplit(0.1, 0.3, 0.05, 0)(
+        synthetic_graph(homophily=0.0, signal=3.0)
+    )
+    report = cold_start_report(
+        classifier(epochs=25, hidden_channels=64).fit(data), data
+    )
+    assert report.groups['all'].low > 0 > report.without_edges.low
+    assert 'not clearly by the graph' in report.verdict

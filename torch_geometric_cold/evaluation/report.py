@@ -3,10 +3,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch.distributed as dist
 from scipy.stats import norm
+from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+from torch_geometric.data import Data
 
 from torch_geometric_cold.data import Graph
+from torch_geometric_cold.data.features import MISSING
 from torch_geometric_cold.data.files import PathLike, atomic_write
 from torch_geometric_cold.data.nodes import AnyData
 
@@ -33,6 +38,9 @@ class ColdStartReport:
     #: A :class:`Comparison` for ``'all'`` and each pattern of missing
     #: modalities.
     groups: dict[str, Comparison]
+    #: The same against the model fitted again without edges, which is tried
+    #: only once features alone are beaten.
+    without_edges: Comparison | None
     #: The mean gap between confidence and accuracy, over equally full bins.
     calibration_error: float
     #: Each of those bins' mean confidence and accuracy.
@@ -49,8 +57,12 @@ class ColdStartReport:
     def verdict(self) -> str:
         """One sentence on whether the graph helped."""
         total = self.groups['all']
-        if total.low > 0:
+        if total.low > 0 and self.without_edges and self.without_edges.low > 0:
             return "The graph helped: the model beats features alone."
+        if total.low > 0:
+            return (
+                "The model beats features alone, but not clearly by the graph."
+            )
         if total.high < 0:
             return "The graph did not help: features alone do better."
         return (
@@ -64,6 +76,8 @@ class ColdStartReport:
             'groups': {
                 name: group._asdict() for name, group in self.groups.items()
             },
+            'without_edges': self.without_edges
+            and self.without_edges._asdict(),
             'verdict': self.verdict,
             'calibration_error': self.calibration_error,
             'unseen_classes': self.unseen_classes,
@@ -90,6 +104,13 @@ class ColdStartReport:
                 f'{100 * plain:15.1f}{100 * (model - plain):+12.1f} '
                 f'({100 * low:+.1f} to {100 * high:+.1f})'
             )
+        if self.without_edges:
+            _, model, plain, low, high = self.without_edges
+            lines.append(
+                f'The same model without edges: {100 * plain:.1f}, so they '
+                f'add {100 * (model - plain):+.1f} ({100 * low:+.1f} to '
+                f'{100 * high:+.1f})'
+            )
         lines.append(
             f'Calibration error: {100 * self.calibration_error:.1f} points'
         )
@@ -103,7 +124,8 @@ class ColdStartReport:
 
 def cold_start_report(model: Any, data: AnyData) -> ColdStartReport:
     """Compares a classifier with a :class:`FeaturesOnlyClassifier` on the
-    cold test nodes.
+    cold test nodes. If it wins, it is fitted once more without edges, to tell
+    whether the gain is the graph's.
 
     Args:
         model: A :class:`~torch_geometric_cold.ColdStartClassifier` that was
@@ -136,6 +158,14 @@ def cold_start_report(model: Any, data: AnyData) -> ColdStartReport:
         }
     )
 
+    # Unlabelled nodes help even without edges. Under `torchrun`, one process
+    # cannot fit alone.
+    control = None
+    if _compare(right, plain).low > 0 and not dist.is_initialized():
+        control = _compare(
+            right, _predict_without_edges(model, graph, test) == y
+        )
+
     confidence = proba.max(1)
     bins = np.array_split(
         confidence.argsort(), int(np.clip(len(y) // 50, 1, 10))
@@ -150,6 +180,7 @@ def cold_start_report(model: Any, data: AnyData) -> ColdStartReport:
             name: _compare(right[group], plain[group])
             for name, group in patterns.items()
         },
+        without_edges=control,
         calibration_error=float(np.abs(np.diff(reliability)).mean()),
         reliability=reliability,
         unseen_classes=np.unique(labels[~np.isin(y, model.classes_)]).tolist(),
@@ -157,6 +188,19 @@ def cold_start_report(model: Any, data: AnyData) -> ColdStartReport:
         probabilities=proba,
         labels=labels,
     )
+
+
+def _predict_without_edges(
+    model: Any, graph: Graph, nodes: Tensor
+) -> np.ndarray:
+    keys = [*graph.modalities, *(name + MISSING for name in graph.modalities)]
+    keys += ['y', 'train_mask', 'val_mask', 'test_mask', 'cold_mask']
+    data = Data(
+        edge_index=nodes.new_empty(2, 0),
+        **{key: graph.store[key] for key in keys if key in graph.store},
+    )
+    control = clone(model).set_params(node_type=None, metapaths=None)
+    return to_numpy(control.fit(data).predict(data, index=nodes))
 
 
 def _compare(model: np.ndarray, plain: np.ndarray) -> Comparison:
