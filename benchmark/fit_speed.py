@@ -1,6 +1,7 @@
 """Times whole fits beside the plain models with the papers' settings. Needs a
 quiet machine. The plain CoCoMG runs for 200 epochs on ACM; on other graphs it
-runs for 10, and its time is scaled to the paper's number.
+runs for 10, and its time is scaled to the paper's number. The plain NTSFormer's
+is that of 21 epochs, the fewest that a patience of 20 allows.
 """
 
 from typing import Any
@@ -20,6 +21,7 @@ from protocol import (
     labelled_graph,
     paper_settings,
 )
+from timing import best_times
 from torch_geometric_cold import ColdStartClassifier, ColdStartEmbedder
 from torch_geometric_cold.data import Graph
 
@@ -86,10 +88,8 @@ def measure(run: Run) -> dict[str, float]:
 
     data = cold_split(run.graph(), run.seed)
     if run.method == 'plain NTSFormer':
-        prediction, seconds = timed(
-            lambda: plain.fit_ntsformer(data, run.epochs(300), run.device)
-        )
-        return {'seconds': seconds, 'all': cold_scores(prediction, data)['all']}
+        epoch = plain.ntsformer_epoch(data, run.device)
+        return {'seconds': 21 * best_times(epoch, budget=0)[0]}
     scores = classify(
         run, data, **(FLOAT32 if run.method == 'classifier' else {})
     )

@@ -9,6 +9,8 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
+import torch
+
 from experiment import Run, main, timed
 from torch_geometric_cold import ColdStartClassifier, ColdStartEmbedder
 from torch_geometric_cold.datasets import synthetic_graph
@@ -19,6 +21,7 @@ SCORED = 5000
 
 
 def fit(run: Run) -> dict[str, float]:
+    torch.manual_seed(run.seed)
     nodes = 500 if run.quick else run.value
     if run.dataset == 'books':
         data = synthetic_graph(
@@ -30,6 +33,11 @@ def fit(run: Run) -> dict[str, float]:
         )
     else:
         data = synthetic_graph(nodes, modalities={'x': 128}, signal=2.5)
+    if run.method == 'embedder' and 'x' in data:
+        # Strong directions that mean nothing, which only the edges can tell.
+        data.x.addmm_(
+            torch.randn(len(data.x), 8), torch.randn(8, 128), alpha=0.3
+        )
     # Few cold nodes leave the embedder nearly all of the edges.
     share = 0.1 if run.method == 'classifier' else min(SCORED / nodes, 0.1) / 2
     data = ColdStartSplit(share, share, 0.2, run.seed)(data)

@@ -1,6 +1,5 @@
 """First-draft versions of whole jobs, to time the package against."""
 
-import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -89,49 +88,27 @@ def ntsformer_step(model: Any) -> Callable[..., None]:
     return stepper(model, loss, 2e-3, 1e-2)
 
 
-def fit_ntsformer(
-    data: Any, epochs: int, device: str, patience: int = 20
-) -> Tensor:
-    """Trains with the paper's settings, and classifies the test nodes."""
+def ntsformer_epoch(data: Any, device: str) -> Callable[[], None]:
+    """One pass over the warm nodes with the paper's settings."""
     graph = Graph(data)
     xs, missing = token_features(graph, device)
     hops = hop_tokens(graph, xs)
-    y = graph.labels.to(device)
-    known = y.where(graph.mask('train_mask').to(device), -1)
-    warm, val = (
-        (~graph.mask('cold_mask')).nonzero()[:, 0],
-        graph.labelled('val_mask'),
-    )
-    model = DenseNTSFormer([x.size(1) for x in xs], 512, int(y.max()) + 1).to(
-        device
-    )
-    step = ntsformer_step(model)
+    y = graph.labels.where(graph.mask('train_mask'), -1).to(device)
+    warm = (~graph.mask('cold_mask')).nonzero()[:, 0]
+    model = DenseNTSFormer([x.size(1) for x in xs], 512, int(y.max()) + 1)
+    step = ntsformer_step(model.to(device))
 
-    @torch.no_grad()
-    def predict(nodes: Tensor) -> Tensor:
-        return model.eval()([x[nodes] for x in xs], None, missing[nodes])[
-            0
-        ].argmax(1)
-
-    best = -1.0, 0, None
-    for epoch in range(epochs):
-        model.train()
-        for nodes in warm[torch.randperm(len(warm))].tensor_split(
-            -(-len(warm) // 512)
-        ):
+    def epoch() -> None:
+        order = warm[torch.randperm(len(warm))]
+        for nodes in order.tensor_split(-(-len(warm) // 512)):
             step(
                 [x[nodes] for x in xs],
                 [h[nodes] for h in hops],
                 missing[nodes],
-                known[nodes],
+                y[nodes],
             )
-        score = float((predict(val) == y[val]).float().mean())
-        if score > best[0]:
-            best = score, epoch, copy.deepcopy(model.state_dict())
-        elif epoch - best[1] >= patience:
-            break
-    model.load_state_dict(best[2])
-    return predict(graph.labelled('test_mask'))
+
+    return epoch
 
 
 def cold_start_split(data: Any) -> Tensor:
