@@ -80,7 +80,11 @@ def adjacency(data, view=None):
     """The dense A[source, target] of a graph's first edge store."""
     store = data.edge_stores[0]
     if 'adj_t' in store:
-        return store.adj_t.to_dense().t().float()
+        # A `SparseTensor` densifies a repeated entry without summing it.
+        adj = store.adj_t
+        if not isinstance(adj, torch.Tensor):
+            adj = adj.to_torch_sparse_coo_tensor()
+        return adj.to_dense().t().float()
     weight = store.get(
         'edge_weight', torch.ones_like(store.edge_index[0]).float()
     )

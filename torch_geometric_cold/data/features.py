@@ -1,4 +1,5 @@
 import contextlib
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -67,8 +68,9 @@ def as_tensor(value: Any, name: str) -> Tensor:
         )
     if min(array.strides, default=0) < 0 or not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder('='), order='C')
-    # Unlike `from_numpy`, this takes read-only memory maps in silence.
-    return torch.from_dlpack(array)
+    with warnings.catch_warnings():  # Inputs are never written to.
+        warnings.filterwarnings('ignore', '.*array is not writable')
+        return torch.from_numpy(array)
 
 
 def column_names(value: Any) -> list[str] | None:
