@@ -59,3 +59,13 @@ def test_compile(job):
     assert all(p.grad.isfinite().all() for p in model.parameters())
     model.eval()
     torch.testing.assert_close(read(compiled(*inputs)), read(model(*inputs)))
+
+
+def test_compiled_training_takes_any_batch_size(device):
+    torch.compiler.reset()
+    model = NTSFormer([4, 6], 8, 3, num_layers=1).to(device)
+    compiled = torch.compile(model, backend='eager', dynamic=True)
+    for size in (20, 31):
+        xs = [torch.randn(size, width, device=device) for width in (4, 6)]
+        total = compiled(xs).student.exp().sum(1)
+        torch.testing.assert_close(total, torch.ones(size, device=device))

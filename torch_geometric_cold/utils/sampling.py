@@ -1,5 +1,6 @@
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,6 +22,15 @@ def make_generator(
     return Generator(device).manual_seed(int(sequence.generate_state(1)[0]))
 
 
+def _source(
+    device: torch.device, generator: Generator | None
+) -> dict[str, Any]:
+    # Naming a generator, even None, fails on `torch.compile`'s dynamic shapes.
+    if generator is None:
+        return {'device': device}
+    return {'device': device, 'generator': generator}
+
+
 def random_bytes(
     shape: Sequence[int], device: torch.device, generator: Generator | None
 ) -> Tensor:
@@ -29,11 +39,7 @@ def random_bytes(
     """
     size = math.prod(shape)
     words = torch.randint(
-        -(2**63),
-        2**63 - 1,
-        (size // 8 + 1,),
-        device=device,
-        generator=generator,
+        -(2**63), 2**63 - 1, (size // 8 + 1,), **_source(device, generator)
     )
     return words.view(torch.uint8)[:size].view(*shape)
 
@@ -60,7 +66,7 @@ def hide_modalities(
     if p == 0 or missing.size(1) == 1:
         return missing
     draw = torch.rand(
-        missing.shape, device=missing.device, generator=generator
+        missing.shape, **_source(missing.device, generator)
     ).masked_fill_(missing, -1.0)
     return missing | ((draw < p) & (draw < draw.amax(1, keepdim=True)))
 
