@@ -38,10 +38,15 @@ def peak_rates(device: str) -> tuple[float, float]:
     """Float32 operations a second in a matrix product, and bytes in a copy."""
     square = torch.randn(2048, 2048, device=device)
     source, target = torch.ones(2, 2**26, device=device)
-    product, copy = best_times(
-        lambda: square @ square, lambda: target.copy_(source), budget=1
+    image = square[None, None].permute(0, 3, 1, 2)
+    *products, copy = best_times(
+        lambda: square @ square,
+        # The same product by another library, which on some CPUs is quicker.
+        lambda: torch.conv2d(image, square[:, :, None, None]),
+        lambda: target.copy_(source),
+        budget=2,
     )
-    return 2 * 2048**3 / product, 8 * 2**26 / copy
+    return 2 * 2048**3 / min(products), 8 * 2**26 / copy
 
 
 def share_of_peak(call: Call, seconds: float, device: str) -> dict[str, float]:

@@ -61,6 +61,13 @@ def test_compile(job):
     torch.testing.assert_close(read(compiled(*inputs)), read(model(*inputs)))
 
 
+def test_compiled_training_takes_sparse_features(device):
+    model = CoCoMG(6, [8, 4], 2, dropout=0.0).to(device)
+    compiled = torch.compile(model, backend='eager', dynamic=True)
+    x = torch.randn(20, 6, device=device).relu()
+    torch.testing.assert_close(compiled(x.to_sparse()), model(x))
+
+
 def test_compiled_training_takes_any_batch_size(device):
     torch.compiler.reset()
     model = NTSFormer([4, 6], 8, 3, num_layers=1).to(device)

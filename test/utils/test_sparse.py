@@ -37,3 +37,12 @@ def test_hiding_spares_one_modality():
     hidden = hide_modalities(missing.repeat(100, 1), 1.0, None)
     assert hidden.sum(1).tolist() == [1, 1, 2] * 100
     assert not hidden[1::3, 1].any()
+
+
+def test_products_read_spaced_rows(device):
+    dense = (torch.randn(7, 5) * (torch.rand(7, 5) < 0.4)).to(device)
+    table = torch.randn(5, 3, 4, device=device)
+    for x in (table[:, 2], table[:, 1, 2:], table[:, 0, :3], table[:, :, 0]):
+        torch.testing.assert_close(
+            SparseMatrix.from_tensor(dense) @ x, dense @ x
+        )

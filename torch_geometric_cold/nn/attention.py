@@ -1,9 +1,11 @@
 import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
-from torch.nn import GELU, LayerNorm, Linear, Sequential
+from torch.nn import LayerNorm
 
-from torch_geometric_cold.utils import dropout
+from torch_geometric_cold.utils import dropout, grouped_linear
+
+from .mlp import Linear, two_layers
 
 
 class ColdStartLayer(torch.nn.Module):
@@ -23,9 +25,7 @@ class ColdStartLayer(torch.nn.Module):
         self.value = Linear(channels, channels, bias=False)
         self.out = Linear(channels, channels)  # Holds the values' bias too.
         self.attention_norm = LayerNorm(channels)
-        self.feed_forward = Sequential(
-            Linear(channels, channels), GELU(), Linear(channels, channels)
-        )
+        self.feed_forward = two_layers(channels, channels)
         self.feed_forward_norm = LayerNorm(channels)
 
     def forward(
@@ -41,9 +41,10 @@ class ColdStartLayer(torch.nn.Module):
         """
         _, length, channels = x.shape
         heads, width = self.heads, channels // self.heads
-        query = self.query(x).view(-1, heads, width).transpose(0, 1)
-        query = torch.bmm(query, self.key.weight.view(heads, width, channels))
-        query = query.transpose(0, 1).reshape(-1, length * heads, channels)
+        query = grouped_linear(
+            self.query(x).view(-1, heads, width),
+            self.key.weight.view(heads, width, channels).mT,
+        ).reshape(-1, length * heads, channels)
         context = context.to(query.dtype)
 
         if num_self == length:
@@ -54,11 +55,11 @@ class ColdStartLayer(torch.nn.Module):
             )
             own = _attend(own, context[:, :num_self_context], width**-0.5)
             mixed = torch.cat([own, _attend(rest, context, width**-0.5)], 1)
-        mixed = torch.bmm(
-            mixed.reshape(-1, heads, channels).transpose(0, 1),
-            self.value.weight.view(heads, width, channels).mT,
+        mixed = grouped_linear(
+            mixed.reshape(-1, heads, channels),
+            self.value.weight.view(heads, width, channels),
         )
-        update = self.out(mixed.transpose(0, 1).reshape(x.shape))
+        update = self.out(mixed.reshape(x.shape))
 
         p = self.dropout if self.training else 0.0
         x = self.attention_norm(x + dropout(update, p, generator))

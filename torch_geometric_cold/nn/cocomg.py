@@ -8,8 +8,10 @@ from torch.nn import ParameterList
 
 from torch_geometric_cold.utils import (
     Matrix,
+    SparseMatrix,
     as_matrix,
     dropout,
+    linear,
     require_at_least,
     require_share,
 )
@@ -91,21 +93,35 @@ class CoCoMG(torch.nn.Module):
                 f"'x' must have shape [nodes, {self.in_channels}]"
                 f" (got {list(x.shape)})"
             )
-        x = as_matrix(x)
         p = self.dropout if self.training else 0.0
-
-        def drop() -> Matrix:
-            if isinstance(x, Tensor):
-                return dropout(x, p, generator)
-            return x.with_value(dropout(x.value.float(), p, generator))
+        if isinstance(x, Tensor) and x.layout == torch.strided:
+            zs = [linear(dropout(x, p, generator), w.t()) for w in self.inputs]
+        else:
+            zs = self._sparse_inputs(x, p, generator)
 
         first, *biases = self.biases
-        z = torch.stack([drop() @ weight for weight in self.inputs]) + first
-        for weight, bias in zip(self.weights, biases, strict=True):
+        zs = [z + bias for z, bias in zip(zs, first, strict=True)]
+        for weights, shifts in zip(self.weights, biases, strict=True):
             if self.norm:
-                z = F.layer_norm(z, z.shape[2:])
-            z = torch.baddbmm(bias, F.gelu(z), weight)
-        return z
+                zs = [F.layer_norm(z, z.shape[1:]) for z in zs]
+            zs = [
+                linear(F.gelu(z), weight.t(), bias)
+                for z, weight, bias in zip(
+                    zs, weights, shifts[:, 0], strict=True
+                )
+            ]
+        return torch.stack(zs)
+
+    @torch.compiler.disable  # The compiler cannot trace sparse tensors.
+    def _sparse_inputs(
+        self, x: Matrix, p: float, generator: Generator | None
+    ) -> list[Tensor]:
+        x = as_matrix(x)
+        assert isinstance(x, SparseMatrix)
+        return [
+            x.with_value(dropout(x.value.float(), p, generator)) @ weight
+            for weight in self.inputs
+        ]
 
     def fuse(self, z: Tensor) -> Tensor:
         """Averages the views' embeddings into ``[N, d]``."""

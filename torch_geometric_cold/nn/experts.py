@@ -2,6 +2,8 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
 
+from torch_geometric_cold.utils import linear
+
 from .init import empty, glorot
 
 # Up to this many tokens, routing costs more than the experts that it skips.
@@ -120,7 +122,7 @@ class MixtureOfExperts(torch.nn.Module):
         ):
             padding = -len(rows) % ROW_MULTIPLE
             out = x.index_select(0, F.pad(rows, (0, padding)))
-            out = torch.addmm(b2, F.gelu(torch.addmm(b1, out, w1)), w2)
+            out = linear(F.gelu(linear(out, w1.t(), b1)), w2.t(), b2)
             outs.append(F.layer_norm(out, (width,), gain, shift))
             offsets.append(start)
             start += padding

@@ -4,7 +4,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_geometric_cold.utils import Matrix, as_matrix, blocks, to_dense
+from torch_geometric_cold.utils import (
+    Matrix,
+    as_matrix,
+    blocks,
+    linear,
+    to_dense,
+)
 
 TILE_ELEMENTS = 2**19  # Stays in cache through the element-wise passes.
 TILE_ROWS = 128
@@ -51,6 +57,7 @@ class _LocalLoss(torch.autograd.Function):
         ctx: Any, unit: Tensor, proximity: Matrix, rows: Tensor, tau: float
     ) -> Tensor:
         total, grad = unit.new_zeros(()), torch.zeros_like(unit)
+        transposed = unit.new_zeros(unit.shape[::-1])
         budget = max(TILE_ELEMENTS, TILE_ROWS * len(unit))
         if unit.is_cuda:
             budget *= 64
@@ -58,7 +65,7 @@ class _LocalLoss(torch.autograd.Function):
             nodes = rows[tile]
             anchor, diagonal = unit[nodes], nodes.unsqueeze(1)
             weight = to_dense(proximity[tile])
-            score = ((tau * anchor) @ unit.t()).to(unit.dtype)
+            score = linear(tau * anchor, unit).to(unit.dtype)
             score.scatter_(1, diagonal, 0.0).exp_()
             near = score * weight
             partition = score.sum(1, keepdim=True)
@@ -68,9 +75,9 @@ class _LocalLoss(torch.autograd.Function):
                 slope = near.addcmul_(score, ratio, value=-1)
                 slope.scatter_(1, diagonal, 0.0)
                 scale = -tau / ((ratio + 1e-8) * partition)
-                grad.index_add_(0, nodes, scale * (slope @ unit))
-                grad += slope.t() @ (scale * anchor)
-        ctx.save_for_backward(grad / len(rows))
+                grad.index_add_(0, nodes, scale * linear(slope, unit.t()))
+                transposed += linear((scale * anchor).t(), slope.t())
+        ctx.save_for_backward(grad.add_(transposed.t()) / len(rows))
         return total / len(rows)
 
     @staticmethod

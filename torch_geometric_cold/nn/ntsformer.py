@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
-from torch.nn import GELU, Linear, ModuleList, Sequential
+from torch.nn import ModuleList
 
 from torch_geometric_cold.utils import (
     dropout,
@@ -18,6 +18,7 @@ from .attention import ColdStartLayer
 from .experts import MixtureOfExperts
 from .init import empty, reset_layers
 from .losses import teaching_loss
+from .mlp import two_layers
 
 
 class NTSFormerOutput(NamedTuple):
@@ -116,14 +117,8 @@ class NTSFormer(torch.nn.Module):
             ColdStartLayer(hidden_channels, heads, dropout)
             for _ in range(num_layers)
         )
-        self.student_head, self.teacher_head = (
-            Sequential(
-                Linear(hidden_channels, hidden_channels),
-                GELU(),
-                Linear(hidden_channels, out_channels),
-            )
-            for _ in range(2)
-        )
+        self.student_head = two_layers(hidden_channels, out_channels)
+        self.teacher_head = two_layers(hidden_channels, out_channels)
         self.reset_parameters()
 
     def reset_parameters(self, generator: Generator | None = None) -> None:

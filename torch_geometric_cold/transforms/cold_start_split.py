@@ -137,7 +137,8 @@ class ColdStartSplit(GraphTransform):
                 f"'num_val' ({self.num_val}) and 'num_test' ({self.num_test}) "
                 f"leave none of the {total} nodes for training"
             )
-        order = torch.randperm(total, generator=generator)
+        # Narrow ids stay in the cache while they are shuffled.
+        order = torch.randperm(total, generator=generator, dtype=torch.int32)
         if self.time_attr is not None:
             time = self._read_time(graph, self.time_attr)
             order = order[~time[order].isnan()]

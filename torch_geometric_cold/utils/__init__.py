@@ -6,6 +6,7 @@ from .checks import (
     require_choice,
     require_share,
 )
+from .dense import grouped_linear, linear
 from .linalg import principal_basis
 from .memory import allocate, blocks, gather, require_memory, true_positions
 from .proximity import proximity
@@ -34,9 +35,11 @@ __all__ = [
     'cpu_by_default',
     'dropout',
     'gather',
+    'grouped_linear',
     'hide_modalities',
     'hop_mass',
     'hop_means',
+    'linear',
     'make_generator',
     'mean_over',
     'principal_basis',

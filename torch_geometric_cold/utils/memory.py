@@ -53,7 +53,7 @@ def true_positions(mask: Tensor) -> Tensor:
 
 def gather(values: Tensor, index: Tensor) -> Tensor:
     out = empty(index.shape, values.dtype, values.device)
-    return torch.index_select(values, 0, index, out=out)
+    return torch.take(values, index, out=out)
 
 
 def allocate(

@@ -141,9 +141,16 @@ class SparseMatrix:
     def __matmul__(self, dense: Tensor) -> Tensor:
         if dense.requires_grad and torch.is_grad_enabled():
             return _Product.apply(self, dense)
+        col, table = self.col, dense.detach()
+        if (spacing := row_spacing(table)) > 1:  # Read the rows where they lie.
+            height, width = table.shape
+            table = table.as_strided(
+                ((height - 1) * spacing + 1, width), (width, 1)
+            )
+            col = col * spacing
         return F.embedding_bag(
-            self.col,
-            dense.detach().contiguous(),
+            col,
+            table.contiguous(),
             self.ptr,
             mode='sum',
             per_sample_weights=self.value.to(dense.dtype),
@@ -170,6 +177,13 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
         return None, ctx.matrix.t() @ grad
+
+
+def row_spacing(x: Tensor) -> int:
+    """Returns k if :obj:`x` is every k-th row of a contiguous table, or 0."""
+    if x.numel() == 0 or x.stride(1) != 1 or x.stride(0) % x.size(1):
+        return 0
+    return x.stride(0) // x.size(1)
 
 
 def as_matrix(x: Matrix) -> Matrix:

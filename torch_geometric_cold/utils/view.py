@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import Generator, Tensor
 
 from .memory import blocks, empty
-from .sparse import Edges, SparseMatrix
+from .sparse import Edges, SparseMatrix, row_spacing
 
 #: A block of rows of this many values stays in the cache.
 CACHE_ELEMENTS = 2**20
@@ -65,14 +65,16 @@ class View:
         ]
 
     def __matmul__(self, x: Tensor) -> Tensor:
+        return self.multiply(x, empty(x.shape, x.dtype, x.device))
+
+    def multiply(self, x: Tensor, out: Tensor) -> Tensor:
+        r"""Writes :math:`\hat{A} X` to :obj:`out`, and returns that."""
         *first, last = self.factors
-        inner = x = x.contiguous()
+        inner = x = x if row_spacing(x) else x.contiguous()
         for factor in first:
             inner = factor @ inner
-        if x.device.type != 'cpu' or x.numel() <= CACHE_ELEMENTS:
-            return (last @ inner).addcmul_(self.loop, x)
-        out = empty(x.shape, x.dtype, x.device)
-        for rows in blocks(len(x), x.size(1), CACHE_ELEMENTS):
+        budget = CACHE_ELEMENTS if x.is_cpu else x.numel()
+        for rows in blocks(len(x), x.size(1), budget):
             torch.addcmul(
                 last[rows] @ inner, self.loop[rows], x[rows], out=out[rows]
             )
@@ -180,9 +182,13 @@ def hop_means(
     for part in blocks(out.size(2), cost, max(2**27, 32 * cost)):
         states = [columns(part)] * len(views)
         for hop in range(out.size(1)):
-            for i, view in enumerate(views):
-                states[i] = view @ states[i]
-            out[:, hop, part] = mean_over(states)
+            token = out[:, hop, part]
+            if len(views) == 1 and states[0].dtype == out.dtype:
+                states[0] = views[0].multiply(states[0], token)
+            else:
+                for i, view in enumerate(views):
+                    states[i] = view @ states[i]
+                token.copy_(mean_over(states))
     return out
 
 
