@@ -9,7 +9,7 @@ from .memory import blocks, empty
 from .sparse import Edges, SparseMatrix, row_spacing
 
 #: A block of rows of this many values stays in the cache.
-CACHE_ELEMENTS = 2**20
+CACHE_ELEMENTS = 2**18
 
 RowReader = Callable[[Tensor], Tensor]
 
