@@ -44,6 +44,7 @@ def published(figure: str) -> dict[str, Any]:
     return {
         dataset: part.drop(columns='dataset')
         .dropna(axis=1, how='all')
+        .astype(object)
         .fillna('')
         .to_dict('index')
         for dataset, part in table.groupby('dataset')

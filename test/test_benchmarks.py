@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from helpers import ROOT, python
+from helpers import ROOT
 
 SCRIPTS = [
     path
@@ -21,9 +21,23 @@ def rows(folder):
     ]
 
 
+@pytest.fixture
+def run_script(tmp_path, monkeypatch):
+    """Runs in this process, since a new one spends seconds on imports."""
+
+    def run(script, *arguments):
+        monkeypatch.setattr(
+            sys, 'argv', ['', '--quick', '--out', str(tmp_path), *arguments]
+        )
+        runpy.run_path(str(script), run_name='__main__')
+
+    return run
+
+
 @pytest.mark.parametrize('script', SCRIPTS, ids=lambda path: path.stem)
-def test_quick_mode(script, tmp_path):
-    assert '| quick' in python(script, '--quick', '--out', tmp_path).stdout
+def test_quick_mode(script, tmp_path, run_script, capsys):
+    run_script(script)
+    assert '| quick' in capsys.readouterr().out
     values = [
         value for row in rows(tmp_path) for value in row['scores'].values()
     ]
@@ -31,15 +45,10 @@ def test_quick_mode(script, tmp_path):
     assert (tmp_path / f'{script.stem}-quick.png').exists()
 
 
-def test_a_run_resumes(tmp_path, monkeypatch):
+def test_a_run_resumes(tmp_path, run_script):
     def run(*methods):
-        monkeypatch.setattr(
-            sys,
-            'argv',
-            ['', '--quick', '--out', str(tmp_path), '--methods', *methods],
-        )
-        runpy.run_path(
-            str(ROOT / 'benchmark' / 'cold_accuracy.py'), run_name='__main__'
+        run_script(
+            ROOT / 'benchmark' / 'cold_accuracy.py', '--methods', *methods
         )
         return rows(tmp_path)
 
