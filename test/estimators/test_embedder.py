@@ -5,7 +5,7 @@ from torch_geometric.data import Data
 from helpers import quick, same_weights, small_graph, whole_graph
 from torch_geometric_cold import ColdStartEmbedder
 from torch_geometric_cold.evaluation import clustering_scores
-from torch_geometric_cold.transforms import HighOrderProximity
+from torch_geometric_cold.transforms import EdgeNoise, HighOrderProximity
 
 
 @pytest.mark.parametrize('features', ['one-hot', 'noisy', 'identity'])
@@ -45,6 +45,60 @@ def test_cold_nodes_cluster_better_than_their_features():
         clustering_scores(x, data.y, data.cold_mask)['nmi'] for x in (z, raw)
     )
     assert found > plain
+
+
+def with_view(data, edge_index):
+    data = data.clone()
+    added = torch.full_like(edge_index[0], int(data.edge_type.max()) + 1)
+    data.edge_index = torch.cat([data.edge_index, edge_index], dim=1)
+    data.edge_type = torch.cat([data.edge_type, added])
+    return data
+
+
+@pytest.mark.parametrize('junk', ['pairs', 'groups'])
+def test_a_meaningless_view_is_not_trusted(junk):
+    data, group = whole_graph(3000), torch.randint(300, (3000,))
+    edges = {
+        'pairs': torch.randint(3000, (2, 30_000)),
+        'groups': (group == group[:, None]).nonzero().t(),
+    }[junk]
+    model = quick(ColdStartEmbedder).fit(with_view(data, edges))
+    *real, added = model.trust_.values()
+    assert added < 0.3 and min(real) > 0.5
+
+
+def test_weak_features_do_not_discredit_a_good_view():
+    y = torch.arange(3000) % 3
+    x = torch.randn(3000, 8) + 0.6 * torch.eye(3, 8)[y]
+    edges = torch.randint(1000, (2, 15_000)) * 3 + torch.arange(15_000) % 3
+    model = quick(ColdStartEmbedder).fit(Data(x=x, edge_index=edges))
+    assert min(model.trust_.values()) > 0.8
+
+
+def test_random_edges_do_no_harm():
+    data = EdgeNoise(1.0, 0)(whole_graph(1500))
+    model = ColdStartEmbedder(0, verbose=False, epochs=30).fit(data)
+    raw = torch.cat([data.x_text, data.x_image], dim=1)
+    plain, cold, warm = (
+        clustering_scores(z, data.y)['nmi']
+        for z in (
+            raw / raw.std(0),
+            model.transform(data),
+            model.transform(data, use_edges=True),
+        )
+    )
+    assert min(cold, warm) > plain - 0.02
+
+
+@pytest.mark.parametrize(
+    'words, rate', [(5, 0.4), (25, 0.5), (100, 0.75), (600, 0.4)]
+)
+def test_long_bags_get_more_dropout(words, rate):
+    x = torch.rand(50, 600).argsort(1) < words
+    data = Data(
+        x=x * torch.rand(50, 600), edge_index=torch.randint(50, (2, 99))
+    )
+    assert quick(ColdStartEmbedder).fit(data).network_.model.dropout == rate
 
 
 def test_a_given_proximity_is_used_as_it_is():

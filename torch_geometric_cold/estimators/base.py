@@ -176,7 +176,7 @@ class ColdStartEstimator(BaseEstimator, ABC):
 
     @abstractmethod
     def _with_edges(
-        self, modalities: list[Modality], views: list[View], nodes: Tensor
+        self, modalities: list[Modality], views: dict[str, View], nodes: Tensor
     ) -> Tensor:
         """Returns the result for nodes that have neighbours."""
 
@@ -306,8 +306,9 @@ class ColdStartEstimator(BaseEstimator, ABC):
         out = from_features(self.network_, modalities, index)
         if use_edges:
             views = fitted_views(nodes, self.views_)
-            index = index.to(views[0].loop.device)
-            warm = torch.stack([view.has_neighbors[index] for view in views])
+            linked = [view.has_neighbors for view in views.values()]
+            index = index.to(linked[0].device)
+            warm = torch.stack([mask[index] for mask in linked])
             where = warm.any(0).nonzero()[:, 0]
             if len(where) > 0:
                 out[where.to(out.device)] = self._with_edges(

@@ -360,12 +360,16 @@ class ColdStartClassifier(ColdStartEstimator):
         return [x for h in tokens for x in h.to(nodes.device).unbind(1)]
 
     def _with_edges(
-        self, modalities: list[Modality], views: list[View], nodes: Tensor
+        self, modalities: list[Modality], views: dict[str, View], nodes: Tensor
     ) -> Tensor:
         network = self.network_
         hops = [
             hop_tokens_at(
-                modality, scaler, views, network.model.num_hops, nodes
+                modality,
+                scaler,
+                list(views.values()),
+                network.model.num_hops,
+                nodes,
             )
             for modality, scaler in zip(
                 modalities, network.scalers, strict=True

@@ -2,7 +2,7 @@
 neighbourhoods agree on, found by canonical correlation without labels.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -17,18 +17,23 @@ from torch_geometric_cold.utils import (
     principal_basis,
     sample_rows,
     to_dense,
+    whitener,
 )
 
 from .inputs import all_nodes, map_rows
+from .trust import trust
 
 #: Wider features are compressed to this many principal components.
 COMPONENTS = 256
 #: More rounds, or more hops, drift towards the densest view.
 ROUNDS = HOPS = 2
-#: Whitening is damped by this share of a source's largest variance.
-RIDGE = 0.5
-#: A node's own features count this much beside one view.
-OWN_WEIGHT = 1.5
+#: A node's own features count this much beside one trusted view.
+OWN_WEIGHT = 1.25
+#: Their variance counts this much as agreement, so that their principal axes
+#: take over where no view is trusted.
+OWN_VARIANCE = 0.05
+#: The neighbours' weight beside the node's when smoothing.
+SMOOTHING = 1.5
 #: An axis weighs its agreement to this power. A higher one leaves fewer axes.
 SHARPNESS = 0.9
 DIFFUSION_STEPS = 8
@@ -40,8 +45,10 @@ def consensus(
     views: Sequence[View],
     width: int,
     generator: Generator,
-) -> Tensor:
-    """Returns a unit row of :obj:`width` for each node."""
+) -> tuple[Tensor, list[float]]:
+    """Returns a unit row of :obj:`width` for each node, and the trust in each
+    view.
+    """
     sample = sample_rows(all_nodes(modalities[0]), generator)
     if all(map(_is_identity, modalities)):
         own = _diffuse(views, generator)
@@ -56,21 +63,37 @@ def consensus(
         )
     own -= own.mean(0)
 
+    weights = [trust(view, own, sample, generator) for view in views]
     z = own
     for _ in range(ROUNDS):
-        z = _agree(own, z, views, sample, width)
+        z = _agree(own, z, views, weights, sample, width)
     spread = z.std(0, correction=0)
-    z = z + mean_over(F.normalize(view @ z) for view in views)
+    z = smoothed(z, (view @ z for view in views), weights)
     # Smoothing is to remove noise, not to favour the densest view's axes.
     z = F.normalize(_standardize(z) * spread)
 
     # Spread the axes, whose weights fall steeply, over all the columns.
     mix = torch.linalg.qr(torch.randn(width, width, generator=generator)).Q
-    return z @ mix[: z.size(1)].to(z.device)
+    return z @ mix[: z.size(1)].to(z.device), weights
+
+
+def smoothed(
+    z: Tensor, near: Iterable[Tensor], weights: Sequence[float]
+) -> Tensor:
+    """Adds to unit rows each view's average, as far as it is trusted."""
+    return z + mean_over(
+        F.normalize(rows).mul_(SMOOTHING * weight**2)
+        for rows, weight in zip(near, weights, strict=True)
+    )
 
 
 def _agree(
-    own: Tensor, z: Tensor, views: Sequence[View], sample: Tensor, width: int
+    own: Tensor,
+    z: Tensor,
+    views: Sequence[View],
+    weights: Sequence[float],
+    sample: Tensor,
+    width: int,
 ) -> Tensor:
     """One round of generalised CCA between :obj:`own` and each view's average
     of :obj:`z`. An axis weighs more the better they agree on it.
@@ -81,32 +104,34 @@ def _agree(
             x = view @ x
         return x
 
-    sources = [own[sample], *(spread(view, z)[sample] for view in views)]
+    sources, lengths = [own[sample]], []
+    for view in views:
+        near = spread(view, z)
+        lengths.append(near.norm(dim=1, keepdim=True).clamp_(min=1e-12))
+        sources.append(near[sample] / lengths[-1][sample])
+        del near
     widths = [source.size(1) for source in sources]
     joint = torch.cat(sources, dim=1)
     joint -= joint.mean(0)
     covariance = (joint.t() @ joint).double()
 
     whiteners, start = [], 0
-    for size in widths:
+    for size, weight in zip(widths, [OWN_WEIGHT, *weights], strict=True):
         block = covariance[start : start + size, start : start + size]
-        value, vector = torch.linalg.eigh(block)
-        whiteners.append(
-            vector * (value.abs() + RIDGE * value[-1] + 1e-12).rsqrt()
-        )
-        block.zero_()  # A source's agreement with itself means nothing.
+        whiteners.append(weight * whitener(block))
+        # A view's agreement with itself means nothing.
+        block *= OWN_VARIANCE if start == 0 else 0.0
         start += size
-    whiteners[0] = whiteners[0] * OWN_WEIGHT
     whiten = torch.block_diag(*whiteners)
     value, vector = torch.linalg.eigh(whiten.t() @ covariance @ whiten)
     count = min(width, own.size(1))
     own_map, *maps = (whiten @ vector[:, -count:]).float().split(widths)
 
     out = own @ own_map
-    for view, view_map in zip(views, maps, strict=True):
-        out += spread(view, z @ view_map)
-    weight = (value[-count:].clamp(min=0) / (value[-1] + 1e-12)).float()
-    return F.normalize(_standardize(out) * weight**SHARPNESS)
+    for view, view_map, length in zip(views, maps, lengths, strict=True):
+        out.addcdiv_(spread(view, z @ view_map), length)
+    agreement = (value[-count:].clamp(min=0) / (value[-1] + 1e-12)).float()
+    return F.normalize(_standardize(out) * agreement**SHARPNESS)
 
 
 def _standardize(z: Tensor) -> Tensor:

@@ -12,8 +12,9 @@ from torch_geometric_cold.data.nodes import AnyData
 from torch_geometric_cold.data.views import Metapath
 from torch_geometric_cold.nn.scaler import FeatureScaler
 from torch_geometric_cold.utils import (
+    Matrix,
     View,
-    mean_over,
+    count_nonzero,
     require_at_least,
     require_choice,
     require_memory,
@@ -22,7 +23,7 @@ from torch_geometric_cold.utils import (
 
 from .base import ColdStartEstimator
 from .checkpoint import Checkpoint
-from .consensus import consensus
+from .consensus import consensus, smoothed
 from .embedder_objective import EmbedderObjective
 from .inference import from_features
 from .inputs import all_nodes, sparsify
@@ -54,7 +55,8 @@ class ColdStartEmbedder(ColdStartEstimator):
         patience: Stops after this many epochs without a lower loss. By default
             a third of them, and at least ten.
         lr: The learning rate.
-        dropout: The dropout rate on the features.
+        dropout: The dropout rate on the features. By default 0.4, and up to
+            0.75 for long bags of words.
         order: The power of :math:`\hat{A}` that gives :math:`W`.
         proximity: ``'walks'`` samples :math:`W` in mini-batches, and
             ``'exact'`` forms it and encodes every node in each step.
@@ -73,6 +75,9 @@ class ColdStartEmbedder(ColdStartEstimator):
         metapaths: Further views, each a list of edge types.
     """
 
+    #: How far each view was believed, from 0 for random edges to 1.
+    trust_: dict[str, float]
+
     _network_class = EmbedderNetwork
     _loss_weights = ('alpha', 'beta', 'gamma', 'guide')
     _recipes = {
@@ -82,7 +87,7 @@ class ColdStartEmbedder(ColdStartEstimator):
             patience=None,
             batch_size=512,
             lr=0.01,
-            dropout=0.4,
+            dropout=None,
             modality_dropout=0.15,
             order=2,
             proximity='walks',
@@ -204,9 +209,9 @@ class ColdStartEmbedder(ColdStartEstimator):
             map(sparsify, graph.modalities.values(), network.scalers)
         )
 
-        guide = None
+        guide, weights = None, [1.0] * len(graph.views)
         if settings['guide']:
-            guide = consensus(
+            guide, weights = consensus(
                 modalities,
                 network.scalers,
                 list(graph.views.values()),
@@ -215,6 +220,7 @@ class ColdStartEmbedder(ColdStartEstimator):
             )
             if continues:
                 guide = self._align(guide, modalities, generator)
+        self.trust_ = dict(zip(graph.views, weights, strict=True))
         # A view that is already a proximity is taken as it is.
         views = [
             (View([path[0].edges.reverse()], normalize=False), 1)
@@ -242,10 +248,14 @@ class ColdStartEmbedder(ColdStartEstimator):
             return copy.deepcopy(self.network_)
 
         generator, scalers = runtime.generator(INITIALIZE), {}
+        rates = []
         for name, modality in graph.modalities.items():
-            scalers[name] = FeatureScaler.fit(modality.sample(generator))
+            sample = modality.sample(generator)
+            scalers[name] = FeatureScaler.fit(sample)
+            rates.append(_bearable_dropout(sample, scalers[name]))
             if settings['rows_sum_to_one'] and scalers[name].kind == 'bag':
                 scalers[name] = FeatureScaler(modality.width, 'sum')
+        dropout = settings['dropout']
         width = sum(scaler.width for scaler in scalers.values())
         # A weight, its gradient and Adam's two moments.
         require_memory(
@@ -262,7 +272,7 @@ class ColdStartEmbedder(ColdStartEstimator):
                 'in_channels': width,
                 'channels': settings['channels'],
                 'num_views': len(graph.views),
-                'dropout': settings['dropout'],
+                'dropout': min(rates) if dropout is None else dropout,
                 'norm': settings['norm'],
             },
             generator,
@@ -284,7 +294,7 @@ class ColdStartEmbedder(ColdStartEstimator):
         return guide @ (left @ right)
 
     def _with_edges(
-        self, modalities: list[Modality], views: list[View], nodes: Tensor
+        self, modalities: list[Modality], views: dict[str, View], nodes: Tensor
     ) -> Tensor:
         def embed(nodes: Tensor) -> Tensor:
             return from_features(self.network_, modalities, nodes).to(
@@ -292,9 +302,15 @@ class ColdStartEmbedder(ColdStartEstimator):
             )
 
         own = embed(nodes)
-        near = mean_over(
-            F.normalize(view.propagate_at(nodes, embed)) for view in views
+        z = smoothed(
+            F.normalize(own),
+            (view.propagate_at(nodes, embed) for view in views.values()),
+            [self.trust_[name] for name in views],
         )
-        return F.normalize(F.normalize(own) + near) * own.norm(
-            dim=1, keepdim=True
-        )
+        return F.normalize(z) * own.norm(dim=1, keepdim=True)
+
+
+def _bearable_dropout(sample: Matrix, scaler: FeatureScaler) -> float:
+    """At a rate of n / (n + 25), bags of n words are all equally noisy."""
+    words = count_nonzero(sample) / len(sample) if scaler.kind == 'bag' else 0
+    return min(max(words / (words + 25), 0.4), 0.75)

@@ -55,10 +55,10 @@ def from_features(
     return stream(network, compute, len(index), home)
 
 
-def fitted_views(graph: Any, names: Sequence[str]) -> list[View]:
+def fitted_views(graph: Any, names: Sequence[str]) -> dict[str, View]:
     if not isinstance(graph, Graph):
         raise ValueError("'use_edges=True' needs a graph, not features alone")
-    views = [graph.views[name] for name in names if name in graph.views]
+    views = {name: graph.views[name] for name in names if name in graph.views}
     # One view gone and another new is most likely a misspelt name.
     if not views or len(views) < min(len(names), len(graph.views)):
         raise ValueError(

@@ -2,7 +2,13 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
 
-from torch_geometric_cold.utils import Matrix, SparseMatrix, dropout, to_dense
+from torch_geometric_cold.utils import (
+    Matrix,
+    SparseMatrix,
+    count_nonzero,
+    dropout,
+    to_dense,
+)
 
 #: Features with fewer non-zero entries than this are a bag of words.
 BAG_DENSITY = 0.2
@@ -42,8 +48,7 @@ class FeatureScaler(torch.nn.Module):
         matrix gives the same result in any layout.
         """
         height, width = x.shape
-        used = int((x if isinstance(x, Tensor) else x.value).count_nonzero())
-        if used >= BAG_DENSITY * height * width:
+        if count_nonzero(x) >= BAG_DENSITY * height * width:
             scaler = cls(width, 'dense').to(x.device)
             std, mean = torch.std_mean(to_dense(x).double(), 0, correction=0)
             # What varies by rounding alone must not be blown up.

@@ -7,7 +7,7 @@ from .checks import (
     require_share,
 )
 from .dense import grouped_linear, linear
-from .linalg import principal_basis
+from .linalg import principal_basis, whitener
 from .memory import allocate, blocks, gather, require_memory, true_positions
 from .proximity import proximity
 from .rewire import rewire
@@ -18,6 +18,7 @@ from .sparse import (
     SparseMatrix,
     as_matrix,
     concat,
+    count_nonzero,
     stack_rows,
     to_dense,
 )
@@ -32,6 +33,7 @@ __all__ = [
     'as_matrix',
     'blocks',
     'concat',
+    'count_nonzero',
     'cpu_by_default',
     'dropout',
     'gather',
@@ -53,4 +55,5 @@ __all__ = [
     'stack_rows',
     'to_dense',
     'true_positions',
+    'whitener',
 ]

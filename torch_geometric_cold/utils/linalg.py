@@ -22,3 +22,12 @@ def principal_basis(
         image = image if smooth is None else smooth(image)
         basis = torch.linalg.qr(transposed @ image).Q.contiguous()
     return basis
+
+
+def whitener(covariance: Tensor, ridge: float = 0.5) -> Tensor:
+    """Returns a map that evens out the variances, damped by a share
+    :obj:`ridge` of the largest so that noise is not blown up.
+    """
+    value, vector = torch.linalg.eigh(covariance.double())
+    scale = (value.abs() + ridge * value[-1] + 1e-12).rsqrt()
+    return (vector * scale).to(covariance.dtype)

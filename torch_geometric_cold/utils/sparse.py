@@ -197,6 +197,10 @@ def to_dense(x: Matrix) -> Tensor:
     return x.to_dense() if isinstance(x, SparseMatrix) else x
 
 
+def count_nonzero(x: Matrix) -> int:
+    return int((x if isinstance(x, Tensor) else x.value).count_nonzero())
+
+
 def concat(parts: Sequence[Matrix]) -> Matrix:
     """Joins matrices side by side. The result is sparse if any part is."""
     if len(parts) == 1:
