@@ -17,8 +17,8 @@ if __name__ == '__main__':
     main(
         measure,
         datasets=['ACM'],
-        seeds=2,
+        seeds=1,
         plot=['macro_f1'],
         methods=['default', 'DGI', 'DMGI', 'HDMI'],
-        sweep=('noise', [0, 0.1, 0.3, 0.5, 0.7, 0.9]),
+        sweep=('noise', [tenths / 10 for tenths in range(10)]),
     )

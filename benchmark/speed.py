@@ -6,6 +6,7 @@ import functools
 import tempfile
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -146,6 +147,14 @@ def ntsformer_variant(run: Run) -> dict[str, float]:
     return compare(*best_times(other, usual, budget=5))
 
 
+def same_kernel(case: Any, run: Run) -> dict[str, float]:
+    """Both sides on the same matrix kernel, as on most processors."""
+    if run.device != 'cpu':
+        return {}
+    with mock.patch('torch_geometric_cold.utils.dense.CONVOLUTION_WINS', False):
+        return case(run)
+
+
 @torch.no_grad()
 def ntsformer_inference(run: Run) -> dict[str, float]:
     models, (xs, _, missing, _) = ntsformer_inputs(run)
@@ -211,6 +220,15 @@ CASES = {
     'NTSFormer step, compiled / eager': ntsformer_variant,
     'NTSFormer inference / plain': ntsformer_inference,
     'NTSFormer inference, hidden in thirds / plain': ntsformer_inference,
+    'CoCoMG exact step, same kernel': functools.partial(
+        same_kernel, cocomg_step
+    ),
+    'NTSFormer step, same kernel': functools.partial(
+        same_kernel, ntsformer_step
+    ),
+    'NTSFormer inference, same kernel': functools.partial(
+        same_kernel, ntsformer_inference
+    ),
     'ONNX / transform': functools.partial(
         prediction, ColdStartEmbedder, 'onnx'
     ),

@@ -41,7 +41,7 @@ if __name__ == '__main__':
     main(
         measure,
         datasets=['ACM', 'IMDB', 'DBLP'],
-        seeds=3,
+        seeds=5,
         plot=['cold_f1'],
         methods=['default', 'raw features', 'GCN', 'GAT', 'DGI', 'HDMI'],
     )

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
 
-from .memory import blocks, empty
+from .memory import blocks, empty, gather
 from .sparse import Edges, SparseMatrix, row_spacing
 
 #: A block of rows of this many values stays in the cache.
@@ -116,7 +116,7 @@ class View:
         steps, frontier = [], nodes
         for factor in reversed(self.factors):
             block = factor[frontier]
-            frontier, col = block.col.unique(return_inverse=True)
+            frontier, col = _renumber(block.col, block.width)
             steps.append(
                 SparseMatrix(block.ptr, col, block.value, len(frontier))
             )
@@ -161,6 +161,14 @@ class View:
             at = factor.col[entry.clamp_(max=len(factor.col) - 1)]
         moves = draws[-1] * (mass[nodes] + self.loop[nodes, 0]) < mass[nodes]
         return torch.where(moves, at, nodes)
+
+
+def _renumber(ids: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    """Returns the distinct ids in order, and each id's place among them."""
+    if len(ids) < size:  # Sorting keeps the cost to the neighbourhood's.
+        return ids.unique(return_inverse=True)
+    used = ids.new_zeros(size, dtype=torch.bool).index_fill_(0, ids, True)
+    return used.nonzero()[:, 0], gather(used.cumsum(0) - 1, ids)
 
 
 def mean_over(terms: Iterable[Tensor]) -> Tensor:
