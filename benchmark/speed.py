@@ -31,6 +31,10 @@ from torch_geometric_cold.transforms import (
     MultiHopTokens,
 )
 
+#: A transform's time swings with the state of the system's free memory, so it
+#: gets more rounds.
+TRANSFORM_SECONDS = 15
+
 
 def size(run: Run, small: int, large: int) -> int:
     return {'quick': min(small, 200), 'small': small, 'large': large}[
@@ -47,7 +51,9 @@ def one_view(run: Run, large: int, width: int = 1) -> Any:
 def tokens(run: Run) -> dict[str, float]:
     data = one_view(run, 200_000, 256)
     ours, theirs = best_times(
-        lambda: MultiHopTokens(2)(data), lambda: T.SIGN(2)(data)
+        lambda: MultiHopTokens(2)(data),
+        lambda: T.SIGN(2)(data),
+        budget=TRANSFORM_SECONDS * (not run.quick),
     )
     moved = 2 * 4 * 256 * (data.num_edges + 2 * data.num_nodes)
     return compare(
@@ -72,7 +78,13 @@ def tokens_by_torch_sparse(run: Run) -> dict[str, float]:
 
 def transform(large: int, ours: Any, theirs: Any, run: Run) -> dict[str, float]:
     data = one_view(run, large)
-    return compare(*best_times(lambda: ours(data), lambda: theirs(data)))
+    return compare(
+        *best_times(
+            lambda: ours(data),
+            lambda: theirs(data),
+            budget=TRANSFORM_SECONDS * (not run.quick),
+        )
+    )
 
 
 def hide(run: Run) -> dict[str, float]:
