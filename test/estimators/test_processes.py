@@ -18,8 +18,9 @@ ENVIRONMENT = {
     'GLOO_SOCKET_IFNAME': 'lo0' if sys.platform == 'darwin' else 'lo',
 }
 WORKER = """
-import os, torch, torch_geometric_cold as cold
+import os, time, torch, torch_geometric_cold as cold
 from helpers import quick, small_graph
+from torch_geometric_cold.estimators.checkpoint import Checkpoint
 from torch_geometric_cold.nn.experts import MixtureOfExperts
 
 reset = MixtureOfExperts.reset_parameters
@@ -29,6 +30,12 @@ def with_idle_expert(self, generator=None):
 MixtureOfExperts.reset_parameters = with_idle_expert
 
 rank = os.environ['RANK']
+remove = Checkpoint.remove
+def remove_late(self):
+    time.sleep(rank == '0')  # The other process must not run ahead.
+    remove(self)
+Checkpoint.remove = remove_late
+
 torch.manual_seed(int(rank))
 for kind in (cold.ColdStartEmbedder, cold.ColdStartClassifier):
     model = quick(kind, seed=None, epochs=30, lr=0.01, verbose=True)

@@ -116,6 +116,7 @@ class ColdStartEstimator(BaseEstimator, ABC):
         self.__dict__.update(vars(fitting))
         if saved is not None:
             saved.remove()
+            runtime.agree(None)  # Or another process's next fit may find it.
         return self
 
     def save(self, path: PathLike) -> None:
