@@ -1,5 +1,6 @@
 import functools
 import hashlib
+import socket
 import threading
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
@@ -108,11 +109,21 @@ def test_a_broken_download_leaves_nothing(host, tmp_path):
         MultimodalDataset(tmp_path, 'Ele-fashion')
     serve_mm_graph(host, 'ele-fashion')
     (host / 'cut').touch()
-    with pytest.raises(OSError, match='incomplete'):
+    with pytest.raises(OSError, match='IncompleteRead'):
         MultimodalDataset(tmp_path, 'Ele-fashion')
     assert not list((tmp_path / 'Ele-fashion' / 'raw').iterdir())
     (host / 'cut').unlink()
     assert MultimodalDataset(tmp_path, 'Ele-fashion')[0].num_nodes == 4
+
+
+def test_a_silent_host_is_given_up(tmp_path, monkeypatch):
+    monkeypatch.setenv('no_proxy', '127.0.0.1')
+    monkeypatch.setattr('torch_geometric_cold.datasets.base.TIMEOUT', 0.05)
+    with socket.create_server(('127.0.0.1', 0)) as silent:
+        url = f'http://127.0.0.1:{silent.getsockname()[1]}'
+        monkeypatch.setattr(MultiplexDataset, 'url', url)
+        with pytest.raises(OSError, match='timed out.*by hand'):
+            MultiplexDataset(tmp_path, 'ACM')
 
 
 def test_a_wrong_checksum_is_refused(host, tmp_path):

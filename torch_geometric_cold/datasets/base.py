@@ -3,11 +3,11 @@ import hashlib
 import os
 import re
 import sys
-import urllib.request
 from collections.abc import Callable, Iterator, Mapping
 from http.client import HTTPException
 from pathlib import Path, PurePosixPath
 from typing import ClassVar, NamedTuple
+from urllib.request import urlopen
 
 from torch_geometric.data import InMemoryDataset
 
@@ -16,6 +16,8 @@ from torch_geometric_cold.data.files import atomic_write
 from torch_geometric_cold.data.nodes import AnyData
 
 Transform = Callable[[AnyData], AnyData]
+#: The seconds for which a host may stay silent.
+TIMEOUT = 60
 
 
 class Source(NamedTuple):
@@ -82,10 +84,12 @@ class PublicDataset(InMemoryDataset):
             url = f'{self.url}/{self.source.folder}/{path}'
             print(f'Downloading {url}', file=sys.stderr)
             try:
+                with urlopen(url, timeout=TIMEOUT) as response:
+                    content = response.read()  # Only a whole read sees a cut.
+                if checksum and checksum != hashlib.sha256(content).hexdigest():
+                    raise OSError("its SHA-256 sum is not the pinned one")
                 with atomic_write(target) as scratch:
-                    urllib.request.urlretrieve(url, scratch)
-                    if checksum and checksum != _sha256(scratch):
-                        raise OSError("its SHA-256 sum is not the pinned one")
+                    scratch.write_bytes(content)
             except (OSError, HTTPException) as error:
                 raise OSError(
                     f"Could not download {url} ({error}). Put the files "
@@ -121,7 +125,3 @@ def read_csv(path: Path, columns: list[str]) -> Iterator[list[str]]:
             )
         for row in reader:
             yield [row[column].strip() for column in columns]
-
-
-def _sha256(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
