@@ -112,7 +112,7 @@ def test_every_kind_of_matrix(kind, width):
         sp.csr_matrix(x),
         sp.coo_array(x),
     ):
-        torch.testing.assert_close(output(model, given), expected)
+        assert torch.equal(output(model, given), expected)
     data.x = x.to_sparse()
     torch.testing.assert_close(
         output(quick(kind, device='cpu').fit(data), x),

@@ -88,6 +88,13 @@ class FeatureScaler(torch.nn.Module):
     ) -> Matrix:
         """Scales rows under dropout :obj:`p`. Missing ones become zeros."""
         present = ~missing
+        # Rounding settles ties between experts, so a bag has one arithmetic.
+        if (
+            self.kind != 'dense'
+            and isinstance(x, Tensor)
+            and not torch.compiler.is_exporting()
+        ):
+            x = SparseMatrix.from_tensor(x)
         x = self.linear(x, present, p, generator)
         if isinstance(x, Tensor):
             return self.normalize(x * present.unsqueeze(1))
