@@ -30,6 +30,7 @@ from torch_geometric_cold.transforms import (
     HighOrderProximity,
     MultiHopTokens,
 )
+from torch_geometric_cold.utils import CPU_HAS_BFLOAT16
 
 #: A transform's time swings with the state of the system's free memory, so it
 #: gets more rounds.
@@ -48,13 +49,17 @@ def one_view(run: Run, large: int, width: int = 1) -> Any:
     return data.to(run.device)
 
 
+def transform_times(run: Run, data: Any, ours: Any, theirs: Any) -> list[float]:
+    return best_times(
+        lambda: ours(data),
+        lambda: theirs(data),
+        budget=0 if run.quick else TRANSFORM_SECONDS,
+    )
+
+
 def tokens(run: Run) -> dict[str, float]:
     data = one_view(run, 200_000, 256)
-    ours, theirs = best_times(
-        lambda: MultiHopTokens(2)(data),
-        lambda: T.SIGN(2)(data),
-        budget=TRANSFORM_SECONDS * (not run.quick),
-    )
+    ours, theirs = transform_times(run, data, MultiHopTokens(2), T.SIGN(2))
     moved = 2 * 4 * 256 * (data.num_edges + 2 * data.num_nodes)
     return compare(
         ours,
@@ -77,14 +82,7 @@ def tokens_by_torch_sparse(run: Run) -> dict[str, float]:
 
 
 def transform(large: int, ours: Any, theirs: Any, run: Run) -> dict[str, float]:
-    data = one_view(run, large)
-    return compare(
-        *best_times(
-            lambda: ours(data),
-            lambda: theirs(data),
-            budget=TRANSFORM_SECONDS * (not run.quick),
-        )
-    )
+    return compare(*transform_times(run, one_view(run, large), ours, theirs))
 
 
 def hide(run: Run) -> dict[str, float]:
@@ -144,7 +142,7 @@ def ntsformer_variant(run: Run) -> dict[str, float]:
     (model, _), batch = ntsformer_inputs(run)
     usual = functools.partial(plain.ntsformer_step(model), *batch)
     if 'bfloat16' in run.method:
-        if run.device == 'cpu' and not torch.cpu._is_avx512_bf16_supported():
+        if run.device == 'cpu' and not CPU_HAS_BFLOAT16:
             return {}
         other = torch.autocast(torch.device(run.device).type, torch.bfloat16)(
             usual

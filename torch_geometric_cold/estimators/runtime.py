@@ -10,6 +10,7 @@ import torch.distributed as dist
 from torch import Generator
 
 from torch_geometric_cold.utils import (
+    CPU_HAS_BFLOAT16,
     cpu_by_default,
     make_generator,
     require_choice,
@@ -35,11 +36,7 @@ def has_bfloat16(device: torch.device) -> bool:
     """Emulated bfloat16 is tens of times slower than float32."""
     if device.type == 'cuda':
         return torch.cuda.get_device_capability(device)[0] >= 8
-    return (
-        device.type == 'cpu'
-        and torch.backends.mkldnn.is_available()
-        and torch.cpu._is_avx512_bf16_supported()
-    )
+    return device.type == 'cpu' and CPU_HAS_BFLOAT16
 
 
 @contextmanager

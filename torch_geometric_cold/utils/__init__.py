@@ -6,7 +6,7 @@ from .checks import (
     require_choice,
     require_share,
 )
-from .dense import grouped_linear, linear
+from .dense import CPU_HAS_BFLOAT16, grouped_linear, linear
 from .linalg import principal_basis, whitener
 from .memory import allocate, blocks, gather, require_memory, true_positions
 from .proximity import proximity
@@ -25,6 +25,7 @@ from .sparse import (
 from .view import View, hop_mass, hop_means, mean_over
 
 __all__ = [
+    'CPU_HAS_BFLOAT16',
     'Edges',
     'Matrix',
     'SparseMatrix',

@@ -2,7 +2,7 @@
 
 torch multiplies float32 matrices with MKL, which leaves AVX-512 unused on AMD
 processors. It convolves with oneDNN, which does not, so there a large product
-is twice as quick as a 1x1 convolution.
+takes half the time when it is written as a 1x1 convolution.
 """
 
 from collections.abc import Callable
@@ -11,12 +11,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-#: AMD's processors since Zen 4 have AVX-512 BF16 and, unlike Intel's, no AMX.
-CONVOLUTION_WINS = (
+CPU_HAS_BFLOAT16 = (
     torch.backends.mkldnn.is_available()
     and torch.cpu._is_avx512_bf16_supported()
-    and not torch.cpu._is_amx_tile_supported()
 )
+#: AMD's processors since Zen 4 have AVX-512 BF16 and, unlike Intel's, no AMX.
+CONVOLUTION_WINS = CPU_HAS_BFLOAT16 and not torch.cpu._is_amx_tile_supported()
 #: Below this many multiplications, laying out the weights costs the gain.
 LEAST_WORK = 2**24
 

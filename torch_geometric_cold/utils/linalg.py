@@ -24,10 +24,10 @@ def principal_basis(
     return basis
 
 
-def whitener(covariance: Tensor, ridge: float = 0.5) -> Tensor:
-    """Returns a map that evens out the variances, damped by a share
-    :obj:`ridge` of the largest so that noise is not blown up.
+def whitener(covariance: Tensor) -> Tensor:
+    """Returns a map that evens out the variances, damped by half the largest
+    so that noise is not blown up.
     """
     value, vector = torch.linalg.eigh(covariance.double())
-    scale = (value.abs() + ridge * value[-1] + 1e-12).rsqrt()
+    scale = (value.abs() + 0.5 * value[-1] + 1e-12).rsqrt()
     return (vector * scale).to(covariance.dtype)
