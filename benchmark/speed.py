@@ -23,6 +23,7 @@ from torch_geometric_cold import ColdStartClassifier, ColdStartEmbedder
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.datasets import synthetic_graph
 from torch_geometric_cold.nn import CoCoMG, NTSFormer
+from torch_geometric_cold.ops import CPU_HAS_BFLOAT16
 from torch_geometric_cold.transforms import (
     ColdStartSplit,
     EdgeNoise,
@@ -30,7 +31,6 @@ from torch_geometric_cold.transforms import (
     HighOrderProximity,
     MultiHopTokens,
 )
-from torch_geometric_cold.utils import CPU_HAS_BFLOAT16
 
 #: A transform's time swings with the state of the system's free memory, so it
 #: gets more rounds.
@@ -161,7 +161,7 @@ def same_kernel(case: Any, run: Run) -> dict[str, float]:
     """Both sides on the same matrix kernel, as on most processors."""
     if run.device != 'cpu':
         return {}
-    with mock.patch('torch_geometric_cold.utils.dense.CONVOLUTION_WINS', False):
+    with mock.patch('torch_geometric_cold.ops.dense.CONVOLUTION_WINS', False):
         return case(run)
 
 

@@ -14,9 +14,7 @@ import torch
 
 from torch_geometric_cold import ColdStartClassifier, ColdStartEmbedder
 from torch_geometric_cold.data import Graph
-from torch_geometric_cold.data.files import atomic_write
 from torch_geometric_cold.datasets.catalog import NAMES, load_dataset
-from torch_geometric_cold.estimators.runtime import is_writer
 from torch_geometric_cold.evaluation import (
     clustering_scores,
     cold_start_report,
@@ -24,7 +22,9 @@ from torch_geometric_cold.evaluation import (
     neighbor_auc,
 )
 from torch_geometric_cold.evaluation.baseline import ScaledFeatures
+from torch_geometric_cold.training.runtime import is_writer
 from torch_geometric_cold.transforms import ColdStartSplit, HideModalities
+from torch_geometric_cold.utils.files import atomic_write
 
 
 def parse_arguments(argv: list[str] | None) -> argparse.Namespace:

@@ -20,7 +20,7 @@ ENVIRONMENT = {
 WORKER = """
 import os, time, torch, torch_geometric_cold as cold
 from helpers import quick, small_graph
-from torch_geometric_cold.estimators.checkpoint import Checkpoint
+from torch_geometric_cold.training.checkpoint import Checkpoint
 from torch_geometric_cold.nn.experts import MixtureOfExperts
 
 reset = MixtureOfExperts.reset_parameters

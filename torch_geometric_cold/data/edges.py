@@ -6,7 +6,7 @@ from torch import Tensor
 from torch_geometric.data.storage import BaseStorage, GlobalStorage
 from torch_geometric.typing import SparseTensor
 
-from torch_geometric_cold.utils import Edges
+from torch_geometric_cold.ops import Edges
 
 from .features import as_tensor
 from .nodes import AnyData, count_nodes

@@ -12,12 +12,8 @@ import torch
 from torch import Generator, Tensor
 from torch_geometric.typing import SparseTensor
 
-from torch_geometric_cold.utils import (
-    Matrix,
-    SparseMatrix,
-    as_matrix,
-    sample_rows,
-)
+from torch_geometric_cold.ops import Matrix, SparseMatrix, as_matrix
+from torch_geometric_cold.utils import sample_rows
 
 HOPS, MISSING = '_hops', '_missing'
 #: Before a modality's name: the total weight of the rows in each token.

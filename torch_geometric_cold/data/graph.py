@@ -6,7 +6,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from torch_geometric_cold.utils import Edges, View, gather, true_positions
+from torch_geometric_cold.ops import Edges, View
+from torch_geometric_cold.utils import gather, true_positions
 
 from .features import HOPS, Modality, read_mask, read_modalities
 from .nodes import (

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
-from torch_geometric_cold.utils import Edges
+from torch_geometric_cold.ops import Edges
 
 from .edges import (
     edge_stores,

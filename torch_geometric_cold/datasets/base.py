@@ -12,8 +12,8 @@ from urllib.request import urlopen
 from torch_geometric.data import InMemoryDataset
 
 from torch_geometric_cold.data import load_graph, save_graph
-from torch_geometric_cold.data.files import atomic_write
 from torch_geometric_cold.data.nodes import AnyData
+from torch_geometric_cold.utils.files import atomic_write
 
 Transform = Callable[[AnyData], AnyData]
 #: The seconds for which a host may stay silent.

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.utils import remove_self_loops, to_undirected
 
-from torch_geometric_cold.data.files import load_tensors
+from torch_geometric_cold.utils.files import load_tensors
 
 from .base import PublicDataset, Source, read_csv
 

@@ -12,24 +12,34 @@ from torch_geometric.data import Data, HeteroData
 
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.features import Modality
-from torch_geometric_cold.data.files import PathLike
 from torch_geometric_cold.data.nodes import AnyData
 from torch_geometric_cold.data.views import Metapath
+from torch_geometric_cold.ops import View
+from torch_geometric_cold.training.checkpoint import Checkpoint, fingerprint
+from torch_geometric_cold.training.loop import (
+    History,
+    Objective,
+    Schedule,
+    train,
+)
+from torch_geometric_cold.training.runtime import (
+    Runtime,
+    is_writer,
+    own_modes,
+    pick_device,
+)
 from torch_geometric_cold.utils import (
-    View,
     cpu_by_default,
     require_at_least,
     require_choice,
 )
+from torch_geometric_cold.utils.files import PathLike
 
-from .checkpoint import Checkpoint, fingerprint
 from .export import export_onnx
 from .inference import fitted_views, from_features
 from .inputs import read_index, read_nodes
-from .networks import Network
-from .runtime import Runtime, is_writer, own_modes, pick_device
+from .network import Network
 from .storage import load_model, save_model, to_json
-from .training import History, Objective, Schedule, train
 
 Self = TypeVar('Self', bound='ColdStartEstimator')
 MAX_EPOCHS = 300

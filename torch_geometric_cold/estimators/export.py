@@ -5,9 +5,9 @@ import torch
 from torch import Tensor
 
 from torch_geometric_cold.data.features import MISSING
-from torch_geometric_cold.data.files import PathLike, atomic_write
+from torch_geometric_cold.utils.files import PathLike, atomic_write
 
-from .networks import Network
+from .network import Network
 
 
 class _Flat(torch.nn.Module):

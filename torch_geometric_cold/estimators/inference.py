@@ -6,10 +6,11 @@ from torch import Tensor
 
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.features import Modality
-from torch_geometric_cold.utils import View, blocks
+from torch_geometric_cold.features.rows import read_batch
+from torch_geometric_cold.ops import View
+from torch_geometric_cold.utils import blocks
 
-from .inputs import read_batch
-from .networks import Network
+from .network import Network
 
 #: A batch holds about this many feature values on a CPU, and more on a GPU.
 BATCH_ELEMENTS = 2**20

@@ -8,10 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from torch_geometric_cold.data.files import PathLike, load_tensors, save_tensors
-from torch_geometric_cold.nn.scaler import FeatureScaler
+from torch_geometric_cold.features.encoder import FeatureEncoder
+from torch_geometric_cold.utils.files import (
+    PathLike,
+    load_tensors,
+    save_tensors,
+)
 
-from .networks import Network
+from .network import Network
 
 FORMAT_VERSION = 1
 
@@ -62,7 +66,7 @@ def load_model(
             )
         with torch.device('meta'):
             scalers = {
-                name: FeatureScaler(*arguments)
+                name: FeatureEncoder(*arguments)
                 for name, arguments in header['scalers'].items()
             }
         network = network_class(scalers, header['arguments'], None)

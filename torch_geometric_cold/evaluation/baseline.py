@@ -8,13 +8,9 @@ from torch import Tensor
 
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.nodes import AnyData
-from torch_geometric_cold.nn.scaler import FeatureScaler
-from torch_geometric_cold.utils import (
-    Matrix,
-    concat,
-    hide_modalities,
-    make_generator,
-)
+from torch_geometric_cold.features.encoder import FeatureEncoder
+from torch_geometric_cold.ops import Matrix, concat
+from torch_geometric_cold.utils import hide_modalities, make_generator
 
 from .scores import as_graph, best_on_validation, logistic_models, to_numpy
 
@@ -31,7 +27,7 @@ class ScaledFeatures:
         cold = graph.mask('cold_mask')
         self.modalities = list(graph.modalities.values())
         self.scalers = [
-            FeatureScaler.fit(
+            FeatureEncoder.fit(
                 (
                     m if cold is None else m.select((~cold).nonzero()[:, 0])
                 ).sample(make_generator(0))

@@ -12,8 +12,8 @@ from torch_geometric.data import Data
 
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.features import MISSING
-from torch_geometric_cold.data.files import PathLike, atomic_write
 from torch_geometric_cold.data.nodes import AnyData
+from torch_geometric_cold.utils.files import PathLike, atomic_write
 
 from .baseline import FeaturesOnlyClassifier
 from .plots import draw_report

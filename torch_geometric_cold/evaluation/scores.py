@@ -21,7 +21,8 @@ from torch import Tensor
 
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.nodes import AnyData
-from torch_geometric_cold.utils import SparseMatrix, as_matrix, make_generator
+from torch_geometric_cold.ops import SparseMatrix, as_matrix
+from torch_geometric_cold.utils import make_generator
 
 Model = TypeVar('Model')
 C_GRID = (0.1, 0.3, 1.0, 3.0, 10.0, 100.0)

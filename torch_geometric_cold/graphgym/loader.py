@@ -6,13 +6,13 @@ from torch_geometric.graphgym.register import register_loader
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.datasets import load_dataset
 from torch_geometric_cold.evaluation.baseline import ScaledFeatures
+from torch_geometric_cold.ops import to_dense
 from torch_geometric_cold.transforms import (
     ColdStartSplit,
     HideModalities,
     HighOrderProximity,
     MultiHopTokens,
 )
-from torch_geometric_cold.utils import to_dense
 
 
 @register_loader('cold')

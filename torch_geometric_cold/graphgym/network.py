@@ -6,7 +6,7 @@ from torch_geometric.graphgym import cfg
 from torch_geometric.graphgym.register import register_network
 
 from torch_geometric_cold.nn import CoCoMG, NTSFormer
-from torch_geometric_cold.utils import SparseMatrix
+from torch_geometric_cold.ops import SparseMatrix
 
 
 class _AddLoss(torch.autograd.Function):

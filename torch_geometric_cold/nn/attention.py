@@ -3,7 +3,8 @@ import torch.nn.functional as F
 from torch import Generator, Tensor
 from torch.nn import LayerNorm
 
-from torch_geometric_cold.utils import dropout, grouped_linear
+from torch_geometric_cold.ops import grouped_linear
+from torch_geometric_cold.utils import dropout
 
 from .mlp import Linear, two_layers
 

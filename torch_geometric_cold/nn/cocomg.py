@@ -6,15 +6,8 @@ import torch.nn.functional as F
 from torch import Generator, Tensor
 from torch.nn import ParameterList
 
-from torch_geometric_cold.utils import (
-    Matrix,
-    SparseMatrix,
-    as_matrix,
-    dropout,
-    linear,
-    require_at_least,
-    require_share,
-)
+from torch_geometric_cold.ops import Matrix, SparseMatrix, as_matrix, linear
+from torch_geometric_cold.utils import dropout, require_at_least, require_share
 
 from .init import empty, glorot
 from .losses import correlation_loss, local_structure_loss

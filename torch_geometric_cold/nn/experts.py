@@ -2,7 +2,7 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
 
-from torch_geometric_cold.utils import linear
+from torch_geometric_cold.ops import linear
 
 from .init import empty, glorot
 

@@ -4,13 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_geometric_cold.utils import (
-    Matrix,
-    as_matrix,
-    blocks,
-    linear,
-    to_dense,
-)
+from torch_geometric_cold.ops import Matrix, as_matrix, linear, to_dense
+from torch_geometric_cold.utils import blocks
 
 TILE_ELEMENTS = 2**19  # Stays in cache through the element-wise passes.
 TILE_ROWS = 128

@@ -2,7 +2,7 @@ import torch
 from torch import Tensor
 from torch.nn import GELU, Sequential
 
-from torch_geometric_cold.utils import linear
+from torch_geometric_cold.ops import linear
 
 
 class Linear(torch.nn.Linear):

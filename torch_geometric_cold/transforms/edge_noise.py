@@ -4,7 +4,8 @@ from torch_geometric.data.datapipes import functional_transform
 
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.views import rewrite_direct_views
-from torch_geometric_cold.utils import make_generator, require_share, rewire
+from torch_geometric_cold.ops import rewire
+from torch_geometric_cold.utils import make_generator, require_share
 
 from .base import GraphTransform
 

@@ -2,7 +2,8 @@ from torch_geometric.data.datapipes import functional_transform
 
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.views import PROXIMITY_MARK, rewrite_direct_views
-from torch_geometric_cold.utils import proximity, require_at_least
+from torch_geometric_cold.ops import proximity
+from torch_geometric_cold.utils import require_at_least
 
 from .base import GraphTransform
 

@@ -7,12 +7,8 @@ from torch_geometric.data.datapipes import functional_transform
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.features import HOPS, MASS
 from torch_geometric_cold.data.views import Metapath
-from torch_geometric_cold.utils import (
-    allocate,
-    hop_mass,
-    hop_means,
-    require_at_least,
-)
+from torch_geometric_cold.ops import hop_mass, hop_means
+from torch_geometric_cold.utils import allocate, require_at_least
 
 from .base import GraphTransform
 

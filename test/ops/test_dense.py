@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from torch_geometric_cold.utils import dense, grouped_linear, linear
+from torch_geometric_cold.ops import dense, grouped_linear, linear
 
 
 @pytest.fixture(autouse=True, params=[False, True])

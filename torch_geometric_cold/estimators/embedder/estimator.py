@@ -10,26 +10,24 @@ from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.features import Modality
 from torch_geometric_cold.data.nodes import AnyData
 from torch_geometric_cold.data.views import Metapath
-from torch_geometric_cold.nn.scaler import FeatureScaler
+from torch_geometric_cold.estimators.base import ColdStartEstimator
+from torch_geometric_cold.estimators.inference import from_features
+from torch_geometric_cold.features.encoder import FeatureEncoder
+from torch_geometric_cold.features.rows import all_nodes, sparsify
+from torch_geometric_cold.ops import Matrix, View, count_nonzero
+from torch_geometric_cold.targets.consensus import consensus, smoothed
+from torch_geometric_cold.training.checkpoint import Checkpoint
+from torch_geometric_cold.training.loop import INITIALIZE, PREPARE
+from torch_geometric_cold.training.runtime import Runtime
 from torch_geometric_cold.utils import (
-    Matrix,
-    View,
-    count_nonzero,
     require_at_least,
     require_choice,
     require_memory,
     sample_rows,
 )
 
-from .base import ColdStartEstimator
-from .checkpoint import Checkpoint
-from .consensus import consensus, smoothed
-from .embedder_objective import EmbedderObjective
-from .inference import from_features
-from .inputs import all_nodes, sparsify
-from .networks import EmbedderNetwork
-from .runtime import Runtime
-from .training import INITIALIZE, PREPARE
+from .network import EmbedderNetwork
+from .objective import EmbedderObjective
 
 
 class ColdStartEmbedder(ColdStartEstimator):
@@ -251,10 +249,10 @@ class ColdStartEmbedder(ColdStartEstimator):
         rates = []
         for name, modality in graph.modalities.items():
             sample = modality.sample(generator)
-            scalers[name] = FeatureScaler.fit(sample)
+            scalers[name] = FeatureEncoder.fit(sample)
             rates.append(_bearable_dropout(sample, scalers[name]))
             if settings['rows_sum_to_one'] and scalers[name].kind == 'bag':
-                scalers[name] = FeatureScaler(modality.width, 'sum')
+                scalers[name] = FeatureEncoder(modality.width, 'sum')
         dropout = settings['dropout']
         width = sum(scaler.width for scaler in scalers.values())
         # A weight, its gradient and Adam's two moments.
@@ -310,7 +308,7 @@ class ColdStartEmbedder(ColdStartEstimator):
         return F.normalize(z) * own.norm(dim=1, keepdim=True)
 
 
-def _bearable_dropout(sample: Matrix, scaler: FeatureScaler) -> float:
+def _bearable_dropout(sample: Matrix, scaler: FeatureEncoder) -> float:
     """At a rate of n / (n + 25), bags of n words are all equally noisy."""
     words = count_nonzero(sample) / len(sample) if scaler.kind == 'bag' else 0
     return min(max(words / (words + 25), 0.4), 0.75)

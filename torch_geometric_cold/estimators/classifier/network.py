@@ -1,71 +1,13 @@
 import copy
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Generator, Tensor
-from torch.nn import Module, ModuleList
 
-from torch_geometric_cold.nn import CoCoMG, NTSFormer
-from torch_geometric_cold.nn.scaler import FeatureScaler
-from torch_geometric_cold.utils import Matrix, concat, to_dense
-
-
-class Network(Module):
-    """All that prediction needs: raw rows of each modality and a mask of the
-    missing ones go in, and a result for each node comes out.
-
-    Args:
-        arguments: Those of the model, kept so that a file can rebuild it.
-        generator: Initialises the model. Without one, it has no storage
-            until a state is assigned.
-    """
-
-    model_class: type[CoCoMG] | type[NTSFormer]
-    output_name: str
-
-    def __init__(
-        self,
-        scalers: dict[str, FeatureScaler],
-        arguments: dict[str, Any],
-        generator: Generator | None,
-    ) -> None:
-        super().__init__()
-        self.widths = {name: scaler.width for name, scaler in scalers.items()}
-        self._scalers = ModuleList(scalers.values())
-        self.arguments = arguments
-        with torch.device('meta'):  # Leaves the global generator alone.
-            self.model: Any = self.model_class(**arguments)
-        if generator is not None:
-            self.model.to_empty(device='cpu').reset_parameters(generator)
-
-    @property
-    def scalers(self) -> list[FeatureScaler]:
-        return cast(list[FeatureScaler], list(self._scalers))
-
-    @property
-    def device(self) -> torch.device:
-        return self.scalers[0].scale.device
-
-    def scale(
-        self,
-        xs: Sequence[Matrix],
-        missing: Tensor,
-        p: Sequence[float] | None = None,
-        generator: Generator | None = None,
-    ) -> list[Matrix]:
-        return [
-            scaler(x, missing[:, i], p[i] if p else 0.0, generator)
-            for i, (scaler, x) in enumerate(zip(self.scalers, xs, strict=True))
-        ]
-
-
-class EmbedderNetwork(Network):
-    model_class = CoCoMG
-    output_name = 'embeddings'
-
-    def forward(self, xs: Sequence[Matrix], missing: Tensor) -> Tensor:
-        return self.model.embed(concat(self.scale(xs, missing)))
+from torch_geometric_cold.estimators.network import Network
+from torch_geometric_cold.nn import NTSFormer
+from torch_geometric_cold.ops import Matrix, to_dense
 
 
 class ClassifierNetwork(Network):

@@ -2,19 +2,19 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
 
-from torch_geometric_cold.utils import (
+from torch_geometric_cold.ops import (
     Matrix,
     SparseMatrix,
     count_nonzero,
-    dropout,
     to_dense,
 )
+from torch_geometric_cold.utils import dropout
 
 #: Features with fewer non-zero entries than this are a bag of words.
 BAG_DENSITY = 0.2
 
 
-class FeatureScaler(torch.nn.Module):
+class FeatureEncoder(torch.nn.Module):
     """Brings one modality to rows of about unit length, whatever its units.
 
     Args:
@@ -43,7 +43,7 @@ class FeatureScaler(torch.nn.Module):
         )
 
     @classmethod
-    def fit(cls, x: Matrix) -> 'FeatureScaler':
+    def fit(cls, x: Matrix) -> 'FeatureEncoder':
         """Learns from rows, all present. The values choose the kind, so a
         matrix gives the same result in any layout.
         """

@@ -5,12 +5,12 @@ import torch
 from torch import Generator, Tensor
 
 from torch_geometric_cold.data.features import Modality
+from torch_geometric_cold.features.hop_tokens import HopTokens
+from torch_geometric_cold.features.rows import read_batch
 from torch_geometric_cold.nn import teaching_loss
+from torch_geometric_cold.training.loop import Batch, Objective
 
-from .inputs import read_batch
-from .networks import ClassifierNetwork
-from .tokens import HopTokens
-from .training import Batch, Objective
+from .network import ClassifierNetwork
 
 #: The paper's weight of the experts' balance loss.
 BALANCE = 0.1

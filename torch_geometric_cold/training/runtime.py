@@ -9,8 +9,8 @@ import torch
 import torch.distributed as dist
 from torch import Generator
 
+from torch_geometric_cold.ops import CPU_HAS_BFLOAT16
 from torch_geometric_cold.utils import (
-    CPU_HAS_BFLOAT16,
     cpu_by_default,
     make_generator,
     require_choice,

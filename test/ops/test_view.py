@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from helpers import adjacency, gcn_operator, random_graph
-from torch_geometric_cold.utils import Edges, View
+from torch_geometric_cold.ops import Edges, View
 
 
 def view_and_operator(seed, shared):
@@ -48,6 +48,6 @@ def test_walks_follow_the_operator(seed, shared):
 
 def test_a_product_in_blocks(monkeypatch):
     view, operator = view_and_operator(3, shared=True)
-    monkeypatch.setattr('torch_geometric_cold.utils.view.CACHE_ELEMENTS', 2**18)
+    monkeypatch.setattr('torch_geometric_cold.ops.view.CACHE_ELEMENTS', 2**18)
     x = torch.randn(len(operator), 2**17)
     torch.testing.assert_close(view @ x, operator @ x)

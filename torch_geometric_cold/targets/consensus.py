@@ -9,18 +9,18 @@ import torch.nn.functional as F
 from torch import Generator, Tensor
 
 from torch_geometric_cold.data.features import Modality
-from torch_geometric_cold.nn.scaler import FeatureScaler
-from torch_geometric_cold.utils import (
+from torch_geometric_cold.features.encoder import FeatureEncoder
+from torch_geometric_cold.features.rows import all_nodes, map_rows
+from torch_geometric_cold.ops import (
     SparseMatrix,
     View,
     mean_over,
     principal_basis,
-    sample_rows,
     to_dense,
     whitener,
 )
+from torch_geometric_cold.utils import sample_rows
 
-from .inputs import all_nodes, map_rows
 from .trust import trust
 
 #: Wider features are compressed to this many principal components.
@@ -41,7 +41,7 @@ DIFFUSION_STEPS = 8
 
 def consensus(
     modalities: Sequence[Modality],
-    scalers: Sequence[FeatureScaler],
+    scalers: Sequence[FeatureEncoder],
     views: Sequence[View],
     width: int,
     generator: Generator,
@@ -141,7 +141,7 @@ def _standardize(z: Tensor) -> Tensor:
 
 def _compress(
     modality: Modality,
-    scaler: FeatureScaler,
+    scaler: FeatureEncoder,
     sample: Tensor,
     size: int,
     generator: Generator,

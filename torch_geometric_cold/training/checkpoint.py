@@ -6,7 +6,11 @@ from typing import Any
 from torch import Tensor
 
 from torch_geometric_cold.data import Graph
-from torch_geometric_cold.data.files import PathLike, load_tensors, save_tensors
+from torch_geometric_cold.utils.files import (
+    PathLike,
+    load_tensors,
+    save_tensors,
+)
 
 from .runtime import is_writer
 

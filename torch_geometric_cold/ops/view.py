@@ -5,7 +5,8 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
 
-from .memory import blocks, empty, gather
+from torch_geometric_cold.utils.memory import blocks, empty, gather
+
 from .sparse import Edges, SparseMatrix, row_spacing
 
 #: A block of rows of this many values stays in the cache.

@@ -11,7 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
 
-from torch_geometric_cold.utils import View, blocks, require_memory, sample_rows
+from torch_geometric_cold.ops import View
+from torch_geometric_cold.utils import blocks, require_memory, sample_rows
 
 from .stacking import FOLDS, Ridge, blend, kernel_map
 

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .memory import empty, gather
+from torch_geometric_cold.utils.memory import empty, gather
 
 
 class Edges(NamedTuple):

@@ -4,18 +4,18 @@ import torch
 from torch import Generator, Tensor
 
 from torch_geometric_cold.data.features import HOPS, Modality
-from torch_geometric_cold.nn.scaler import FeatureScaler
-from torch_geometric_cold.utils import (
+from torch_geometric_cold.ops import (
     View,
-    allocate,
     hop_mass,
     hop_means,
     mean_over,
     principal_basis,
     to_dense,
 )
+from torch_geometric_cold.utils import allocate
 
-from .inputs import all_nodes, map_rows, read_batch, sparsify
+from .encoder import FeatureEncoder
+from .rows import all_nodes, map_rows, read_batch, sparsify
 
 #: The widest tokens for each kind of features. Wider ones are projected.
 MAX_WIDTH = {'bag': 256, 'dense': 1024}
@@ -30,7 +30,7 @@ def fit_scaler(
     views: Sequence[View],
     project: bool,
     generator: Generator,
-) -> FeatureScaler:
+) -> FeatureEncoder:
     """Fits a scaler that projects wide features on the directions which
     neighbours share most, as those carry the classes.
     """
@@ -41,7 +41,7 @@ def fit_scaler(
         return x
 
     sample = modality.sample(generator)
-    scaler = FeatureScaler.fit(sample)
+    scaler = FeatureEncoder.fit(sample)
     size = MAX_WIDTH[scaler.kind]
     if project and modality.width > size:
         bag = scaler.kind == 'bag'
@@ -57,7 +57,7 @@ def fit_scaler(
 
 
 def scaled_rows(
-    modality: Modality, scaler: FeatureScaler, nodes: Tensor
+    modality: Modality, scaler: FeatureEncoder, nodes: Tensor
 ) -> Tensor:
     """Some rows after the linear scaling, on the device of :obj:`nodes`."""
 
@@ -76,7 +76,7 @@ class HopTokens:
     def __init__(
         self,
         modality: Modality,
-        scaler: FeatureScaler,
+        scaler: FeatureEncoder,
         views: Sequence[View],
         num_hops: int,
     ) -> None:
@@ -126,7 +126,7 @@ class HopTokens:
 
 def hop_tokens_at(
     modality: Modality,
-    scaler: FeatureScaler,
+    scaler: FeatureEncoder,
     views: Sequence[View],
     num_hops: int,
     nodes: Tensor,

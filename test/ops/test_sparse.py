@@ -1,11 +1,7 @@
 import torch
 
-from torch_geometric_cold.utils import (
-    SparseMatrix,
-    concat,
-    dropout,
-    hide_modalities,
-)
+from torch_geometric_cold.ops import SparseMatrix, concat
+from torch_geometric_cold.utils import dropout, hide_modalities
 
 
 def test_sparse_matrix_follows_dense_maths(device):

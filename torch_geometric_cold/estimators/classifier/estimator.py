@@ -10,21 +10,27 @@ from torch.nn import Module
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.features import Modality
 from torch_geometric_cold.data.views import Metapath
-from torch_geometric_cold.utils import View, sample_rows
+from torch_geometric_cold.estimators.base import ColdStartEstimator
+from torch_geometric_cold.estimators.inference import stream
+from torch_geometric_cold.estimators.inputs import read_index, read_nodes
+from torch_geometric_cold.estimators.storage import to_json
+from torch_geometric_cold.features.hop_tokens import (
+    HopTokens,
+    fit_scaler,
+    hop_tokens_at,
+)
+from torch_geometric_cold.features.rows import read_batch, sparsify
+from torch_geometric_cold.ops import View
+from torch_geometric_cold.targets.soft_labels import soft_labels
+from torch_geometric_cold.targets.supervision import read_supervision
+from torch_geometric_cold.training.checkpoint import Checkpoint
+from torch_geometric_cold.training.loop import INITIALIZE, PREPARE
+from torch_geometric_cold.training.runtime import Runtime
+from torch_geometric_cold.utils import sample_rows
 
-from .base import ColdStartEstimator
 from .calibration import fit_temperature, validation_scores
-from .checkpoint import Checkpoint
-from .classifier_objective import ClassifierObjective
-from .inference import stream
-from .inputs import read_batch, read_index, read_nodes, sparsify
-from .networks import ClassifierNetwork
-from .runtime import Runtime
-from .soft_labels import soft_labels
-from .storage import to_json
-from .supervision import read_supervision
-from .tokens import HopTokens, fit_scaler, hop_tokens_at
-from .training import INITIALIZE, PREPARE
+from .network import ClassifierNetwork
+from .objective import ClassifierObjective
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -4,7 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
 
-from torch_geometric_cold.utils import View, make_generator, whitener
+from torch_geometric_cold.ops import View, whitener
+from torch_geometric_cold.utils import make_generator
 
 #: Either measure earns full trust at this value.
 FULL = 0.8

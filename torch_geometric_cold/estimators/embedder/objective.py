@@ -5,16 +5,12 @@ import torch
 from torch import Tensor
 
 from torch_geometric_cold.data.features import Modality
-from torch_geometric_cold.utils import (
-    View,
-    concat,
-    hide_modalities,
-    require_memory,
-)
+from torch_geometric_cold.features.rows import all_nodes, read_batch
+from torch_geometric_cold.ops import View, concat
+from torch_geometric_cold.training.loop import Batch, Objective
+from torch_geometric_cold.utils import hide_modalities, require_memory
 
-from .inputs import all_nodes, read_batch
-from .networks import EmbedderNetwork
-from .training import Batch, Objective
+from .network import EmbedderNetwork
 
 WALK_ROWS = 32
 WALKS_PER_ROW = 2

@@ -1,0 +1,1 @@
+"""The embedder: its recipes, network and objective."""

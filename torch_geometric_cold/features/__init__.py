@@ -1,0 +1,1 @@
+"""The one path from raw columns to the input of a model."""

@@ -1,0 +1,1 @@
+"""What the graph teaches: soft labels, consensus, trust."""
