@@ -3,11 +3,13 @@
 from .catalog import load_dataset
 from .multimodal import MultimodalDataset
 from .multiplex import MultiplexDataset
+from .single_view import SingleViewDataset
 from .synthetic import synthetic_graph
 
 __all__ = [
     'MultimodalDataset',
     'MultiplexDataset',
+    'SingleViewDataset',
     'load_dataset',
     'synthetic_graph',
 ]

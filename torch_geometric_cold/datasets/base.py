@@ -18,6 +18,7 @@ from torch_geometric_cold.utils.files import atomic_write
 Transform = Callable[[AnyData], AnyData]
 #: The seconds for which a host may stay silent.
 TIMEOUT = 60
+GITHUB = 'https://raw.githubusercontent.com'
 
 
 class Source(NamedTuple):

@@ -5,9 +5,11 @@ from torch_geometric_cold.data.nodes import AnyData
 
 from .multimodal import MultimodalDataset
 from .multiplex import MultiplexDataset
+from .single_view import SingleViewDataset
 from .synthetic import synthetic_graph
 
-NAMES = ['synthetic', *MultiplexDataset.sources, *MultimodalDataset.sources]
+_DATASETS = MultiplexDataset, SingleViewDataset, MultimodalDataset
+NAMES = ['synthetic', *(name for kind in _DATASETS for name in kind.sources)]
 
 
 def load_dataset(name: str, root: str | os.PathLike = 'data') -> AnyData:
@@ -18,7 +20,7 @@ def load_dataset(name: str, root: str | os.PathLike = 'data') -> AnyData:
         return load_graph(name)
     if name == 'synthetic':
         return synthetic_graph()
-    for dataset in (MultiplexDataset, MultimodalDataset):
+    for dataset in _DATASETS:
         if name.lower() in map(str.lower, dataset.sources):
             return dataset(root, name)[0]
     raise ValueError(f"'{name}' is neither a file nor one of {NAMES}")

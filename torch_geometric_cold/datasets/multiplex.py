@@ -12,7 +12,7 @@ from torch_geometric.utils import index_to_mask
 
 from torch_geometric_cold.data.features import as_tensor
 
-from .base import PublicDataset, Source, read_csv
+from .base import GITHUB, PublicDataset, Source, read_csv
 
 _HECO = 'liun-online/HeCo/20e8ca2042838877b2c815279920218b6bbea1db/data'
 _SPLITS = ('train', 'val', 'test')
@@ -161,7 +161,7 @@ class MultiplexDataset(PublicDataset):
         force_reload: Whether to process the raw files again.
     """
 
-    url = 'https://raw.githubusercontent.com'
+    url = GITHUB
     sources = {
         'ACM': Source(
             'googlebaba/WWW2020-O2MAC/'
