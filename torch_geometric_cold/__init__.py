@@ -1,7 +1,26 @@
-"""Embeds and classifies nodes that have no edges yet."""
+"""Embeds, classifies and links nodes that have no edges yet."""
 
-from .estimators import ColdStartClassifier, ColdStartEmbedder
+from .estimators import (
+    CoCoMGRecipe,
+    ColdStartClassifier,
+    ColdStartEmbedder,
+    ColdStartLinkPredictor,
+    ColdStartRegressor,
+    LinkRecipe,
+    NTSFormerRecipe,
+)
+from .training.recipe import Recipe
 
-__version__ = '0.1.0'
+__version__ = '0.2.0'
 
-__all__ = ['ColdStartClassifier', 'ColdStartEmbedder', '__version__']
+__all__ = [
+    'CoCoMGRecipe',
+    'ColdStartClassifier',
+    'ColdStartEmbedder',
+    'ColdStartLinkPredictor',
+    'ColdStartRegressor',
+    'LinkRecipe',
+    'NTSFormerRecipe',
+    'Recipe',
+    '__version__',
+]

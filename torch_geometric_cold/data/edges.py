@@ -8,7 +8,7 @@ from torch_geometric.typing import SparseTensor
 
 from torch_geometric_cold.ops import Edges
 
-from .features import as_tensor
+from .arrays import as_tensor
 from .nodes import AnyData, count_nodes
 
 _NOT_PER_EDGE = {'edge_weight', 'adj_t', 'class_names', 'edge_label'}
@@ -57,24 +57,26 @@ def read_edges(data: AnyData, store: BaseStorage) -> Edges:
             )
     if weight is not None:
         weight = _check_length(weight, 'edge_weight', len(source), of)
-        weight = weight.to(torch.promote_types(weight.dtype, torch.float32))
+        weight = weight.to(
+            source.device, torch.promote_types(weight.dtype, torch.float32)
+        )
         least, most = map(float, weight.aminmax()) if len(weight) else (0, 0)
         if not (least >= 0 and most < torch.inf):
             raise ValueError(
                 f"'edge_weight'{of} has a negative or non-finite "
                 f"weight ({most if least >= 0 else least})"
             )
-    read_edge_type(store, len(source))
+    read_edge_type(store, source)
     return Edges(source, target, weight, size)
 
 
-def read_edge_type(store: BaseStorage, num_edges: int) -> Tensor | None:
+def read_edge_type(store: BaseStorage, source: Tensor) -> Tensor | None:
     if not isinstance(store, GlobalStorage) or 'edge_type' not in store:
         return None
-    kind = _check_length(store.edge_type, 'edge_type', num_edges, '')
+    kind = _check_length(store.edge_type, 'edge_type', len(source), '')
     if kind.is_floating_point():
         raise ValueError(f"'edge_type' must be integers (got {kind.dtype})")
-    return kind.long()
+    return kind.to(source.device, torch.long)
 
 
 def write_edges(

@@ -1,25 +1,29 @@
-import contextlib
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Real
 from typing import Any
 
-import numpy as np
-import scipy.sparse as sp
 import torch
 from torch import Generator, Tensor
-from torch_geometric.typing import SparseTensor
 
-from torch_geometric_cold.ops import Matrix, SparseMatrix, as_matrix
+from torch_geometric_cold.ops import (
+    Matrix,
+    SparseMatrix,
+    as_matrix,
+    stored_values,
+    take_rows,
+)
 from torch_geometric_cold.utils import sample_rows
+
+from .arrays import as_tensor
 
 HOPS, MISSING = '_hops', '_missing'
 #: Before a modality's name: the total weight of the rows in each token.
 MASS = 'hop_mass_'
 #: Before a modality's name: the names of its columns.
 COLUMNS = 'columns_'
+#: Before a relation's name: each row's own values in it, hashed.
+RELATION = 'relation_'
 
 
 def modality_names(keys: Iterable[str]) -> list[str]:
@@ -34,43 +38,16 @@ def modality_names(keys: Iterable[str]) -> list[str]:
     )
 
 
-def as_tensor(value: Any, name: str) -> Tensor:
-    """Accepts a tensor, an array, a table or a sparse matrix, and copies only
-    what torch cannot share.
-    """
-    if isinstance(value, Tensor):
-        return value.detach()
-    if isinstance(value, SparseTensor):
-        return value.to_torch_sparse_coo_tensor()
-    if sp.issparse(value):
-        coo = sp.coo_array(value)
-        return torch.sparse_coo_tensor(
-            torch.from_numpy(np.stack(coo.coords)).long(),
-            as_tensor(coo.data, name),
-            coo.shape,
-            check_invariants=True,
-        )
-    array = np.asarray(value)
-    if array.dtype == object and hasattr(value, 'dtypes'):  # Nullable pandas.
-        with contextlib.suppress(TypeError, ValueError):
-            array = value.to_numpy('float64', na_value=np.nan)
-    if array.dtype.kind not in 'biuf':
-        cell = next(
-            (cell for cell in array.flat if not isinstance(cell, Real)), None
-        )
-        raise ValueError(
-            f"'{name}' must hold numbers, such as an encoder's output or a "
-            f"table's numeric columns (got {str(cell)[:60]!r})"
-        )
-    if min(array.strides, default=0) < 0 or not array.dtype.isnative:
-        array = array.astype(array.dtype.newbyteorder('='), order='C')
-    with warnings.catch_warnings():  # Inputs are never written to.
-        warnings.filterwarnings('ignore', '.*array is not writable')
-        return torch.from_numpy(array)
+def modality_key(name: str) -> str:
+    """``'text'`` and ``'x_text'`` name one modality."""
+    return name if name == 'x' or name.startswith('x_') else f'x_{name}'
 
 
 def column_names(value: Any) -> list[str] | None:
-    return [str(name) for name in getattr(value, 'columns', [])] or None
+    names = getattr(value, 'column_names', None) or getattr(
+        value, 'columns', []
+    )
+    return [str(name) for name in names] or None
 
 
 def read_mask(
@@ -97,7 +74,6 @@ class Modality:
     source: Matrix
     source_missing: Tensor
     source_hops: Tensor | None = None
-    source_mass: Tensor | None = None
     feature_names: list[str] | None = None
     subset: Tensor | None = None
 
@@ -129,15 +105,17 @@ class Modality:
             as_matrix(x),
             missing.to(x.device),
             hops,
-            store.get(MASS + name),
             column_names(store[name]) or store.get(COLUMNS + name),
         )
 
     @classmethod
     def absent(cls, name: str, num_nodes: int, width: int) -> 'Modality':
+        none = torch.zeros(0, dtype=torch.long)
         return cls(
             name,
-            torch.zeros(()).expand(num_nodes, width),
+            SparseMatrix(
+                none.new_zeros(num_nodes + 1), none, none.float(), width
+            ),
             torch.ones(num_nodes, dtype=torch.bool),
         )
 
@@ -151,9 +129,19 @@ class Modality:
     @property
     def dtype(self) -> torch.dtype:
         """The type to compute in."""
-        x = self.source
-        stored = x.dtype if isinstance(x, Tensor) else x.value.dtype
+        stored = stored_values(self.source).dtype
         return torch.promote_types(stored, torch.float32)
+
+    @property
+    def device(self) -> torch.device:
+        return self.source.device
+
+    @property
+    def row_size(self) -> int:
+        """The mean number of stored values in a row."""
+        return (
+            stored_values(self.source).numel() // max(len(self.source), 1) + 1
+        )
 
     @cached_property
     def missing(self) -> Tensor:
@@ -161,34 +149,60 @@ class Modality:
             return self.source_missing
         return self.source_missing[self.subset]
 
+    @cached_property
+    def has_missing(self) -> bool:
+        return bool(self.source_missing.any())
+
     def select(self, nodes: Tensor) -> 'Modality':
         return replace(self, subset=self._locate(nodes))
 
-    def rows(self, nodes: Tensor) -> Matrix:
-        """Returns a floating-point copy of some rows, absent ones as zeros."""
+    def rows(
+        self, nodes: Tensor | slice, sparse: bool = False, check: bool = True
+    ) -> Matrix:
+        """Returns some rows as floats, absent ones as zeros. They may be the
+        caller's own memory. NaN passes and infinity does not.
+
+        Args:
+            sparse: Whether the rows are expected to be mostly zeros.
+            check: Whether to look for infinity, which makes a GPU wait.
+        """
         nodes = self._locate(nodes)
-        missing = self.source_missing[nodes]
-        if isinstance(self.source, Tensor):
-            out = self.source.index_select(0, nodes).to(self.dtype)
-            out.index_fill_(0, missing.nonzero()[:, 0], 0.0)
-            self._check_finite(out, nodes)
-            return out
-        block = self.source[nodes]
-        value = block.value.to(self.dtype)
-        if bool(missing.any()):
-            value = value.masked_fill(missing[block.row], 0.0)
-        self._check_finite(value.unsqueeze(1), nodes.index_select(0, block.row))
-        return block.with_value(value)
+        x, missing = take_rows(self.source, nodes), self.source_missing[nodes]
+        if sparse and isinstance(x, Tensor):
+            x = SparseMatrix.from_tensor(x)
+        value = stored_values(x).to(self.dtype)
+        if self.has_missing:
+            hidden = (
+                missing[:, None] if isinstance(x, Tensor) else missing[x.row]
+            )
+            value = value.masked_fill(hidden, 0.0)
+        if (
+            check
+            and not bool(value.sum().isfinite())
+            and bool(value.isinf().any())
+        ):
+            row = value.isinf().nonzero()[0, 0]
+            ids = torch.arange(len(self.source), device=self.device)[nodes]
+            raise ValueError(
+                f"'{self.name}' has inf in row "
+                f"{int(ids[row if isinstance(x, Tensor) else x.row[row]])}. "
+                f"Write NaN for a missing value"
+            )
+        return value if isinstance(x, Tensor) else x.with_value(value)
 
     def sample(self, generator: Generator) -> Matrix:
-        """Returns enough present rows to take statistics from."""
+        """Returns enough present rows to take statistics from: all of a sparse
+        matrix, whose rare columns a sample would miss.
+        """
         present = (~self.missing).nonzero()[:, 0]
         if len(present) == 0:
             raise ValueError(
                 f"'{self.name}' is missing on every node that "
                 f"training may use. Remove it from the graph"
             )
-        return self.rows(sample_rows(present, generator))
+        if isinstance(self.source, Tensor):
+            present = sample_rows(present, generator)
+        return self.rows(present)
 
     def columns(self, part: slice) -> Tensor:
         """Returns some dense columns, absent rows as zeros. The result may be
@@ -201,42 +215,25 @@ class Modality:
             out = self.source.t()[wanted].to_dense().t()
         else:
             out = self.source[:, part]
-        nodes = torch.arange(len(out), device=out.device)
         if self.subset is not None:
-            out, nodes = out.index_select(0, self.subset), self.subset
+            out = out.index_select(0, self.subset)
         out = out.to(self.dtype).contiguous()
         if bool(self.missing.any()):
             out = out.masked_fill(self.missing.unsqueeze(1), 0.0)
-        self._check_finite(out, nodes)
-        return out
-
-    def hops(self, nodes: Tensor) -> Tensor:
-        """Returns some rows of the tokens that came with the graph."""
-        assert self.source_hops is not None
-        nodes = self._locate(nodes).to(self.source_hops.device)
-        out = self.source_hops.index_select(0, nodes).to(self.dtype)
-        self._check_finite(out.flatten(1), nodes, HOPS)
-        return out
-
-    def hop_mass(self) -> Tensor | None:
-        """What those tokens would be for a column of ones, if it is known."""
-        if self.source_mass is None or self.subset is None:
-            return self.source_mass
-        return self.source_mass[self.subset]
-
-    def _locate(self, nodes: Tensor) -> Tensor:
-        nodes = nodes.to(self.source.device)
-        return nodes if self.subset is None else self.subset[nodes]
-
-    def _check_finite(self, x: Tensor, nodes: Tensor, end: str = '') -> None:
-        if bool(x.sum().isfinite()):  # The cheap test, which may overflow.
-            return
-        bad = nodes[~x.isfinite().all(1)]
-        if len(bad) > 0:
+        # The sum is the cheap test, and may overflow.
+        if not bool(out.sum().isfinite()) and not bool(out.isfinite().all()):
+            row = self._locate((~out.isfinite()).nonzero()[0, :1])
             raise ValueError(
-                f"'{self.name}{end}' has NaN or inf in row {int(bad[0])}. If "
-                f"that row is absent, mark it in '{self.name}{MISSING}'"
+                f"'{self.name}' has NaN or inf in row {int(row)}. Fill empty "
+                f"cells with 'EncodeFeatures', and mark absent rows in "
+                f"'{self.name}{MISSING}'"
             )
+        return out
+
+    def _locate(self, nodes: Any) -> Any:
+        if isinstance(nodes, Tensor):
+            nodes = nodes.to(self.device)
+        return nodes if self.subset is None else self.subset[nodes]
 
 
 def read_modalities(
@@ -259,3 +256,14 @@ def read_modalities(
             out[name] = Modality.read(store, name, num_nodes)
             num_nodes = len(out[name])
     return out
+
+
+def read_relations(
+    store: Mapping[str, Any], num_nodes: int
+) -> dict[str, Modality]:
+    """Reads what the rows of a raw table know of their own relations."""
+    return {
+        key: Modality.read(store, key, num_nodes)
+        for key in sorted(store)
+        if key.startswith(RELATION) and key + MISSING in store
+    }

@@ -1,3 +1,12 @@
+from datetime import date
+from decimal import Decimal
+from pathlib import PurePath
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+import scipy.sparse as sp
+from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
 from torch_geometric_cold.utils.files import (
@@ -6,12 +15,39 @@ from torch_geometric_cold.utils.files import (
     save_tensors,
 )
 
+from .arrays import as_tensor
 from .nodes import AnyData
 
 
 def save_graph(data: AnyData, path: PathLike) -> None:
-    """Writes a graph file atomically."""
-    save_tensors(data.to_dict(), path)
+    """Writes a graph file atomically. NumPy arrays become tensors or lists, and
+    ids such as dates and decimals become text.
+    """
+    save_tensors(_plain(data.to_dict()), path, verify=True)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_plain(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_plain, value))
+    if isinstance(value, Tensor):
+        return value
+    if isinstance(value, np.generic):
+        return _plain(value.item())
+    if sp.issparse(value):
+        return as_tensor(value, 'x')
+    if hasattr(value, '__array__'):
+        array = np.asarray(value)
+        if array.dtype.kind == 'M':
+            array = array.astype(str)
+        numeric = array.dtype.kind in 'biuf'
+        return as_tensor(array, 'x') if numeric else _plain(array.tolist())
+    return (
+        str(value)
+        if isinstance(value, Decimal | date | UUID | PurePath)
+        else value
+    )
 
 
 def load_graph(path: PathLike) -> AnyData:

@@ -1,12 +1,11 @@
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-import torch
-from torch import Tensor
-from torch_geometric.data import Batch, Data, HeteroData
+from torch_geometric.data import Data, HeteroData
 from torch_geometric.data.storage import BaseStorage
 
-from .features import as_tensor, modality_names
+from .arrays import as_tensor
+from .features import modality_names
 
 AnyData: TypeAlias = Data | HeteroData
 MAX_NODES = 2**31 - 1
@@ -82,34 +81,3 @@ def _seen_in_edges(data: AnyData, node_type: str | None) -> list[int]:
             elif 'edge_index' in store and store.edge_index.numel() > 0:
                 counts.append(int(store.edge_index[side].max()) + 1)
     return counts
-
-
-def read_labels(store: Mapping[str, Any], num_nodes: int) -> Tensor | None:
-    """Returns :obj:`y` as a long vector, with -1 for unlabelled nodes."""
-    if store.get('y') is None:
-        return None
-    y = as_tensor(store['y'], 'y')
-    if y.shape == (num_nodes, 1):
-        y = y[:, 0]
-    if y.shape != (num_nodes,):
-        raise ValueError(
-            f"'y' must hold one class for each of {num_nodes} "
-            f"nodes (got shape {list(y.shape)}); multi-label and "
-            f"one-hot targets are not supported"
-        )
-    if y.is_floating_point():
-        y = torch.where(y.isnan(), -1, y)
-        if bool((y.frac() != 0).any()):
-            raise ValueError(
-                "'y' must hold whole class ids, but has fractions or inf"
-            )
-    return y.long().clamp(min=-1)
-
-
-def read_class_names(data: AnyData, store: BaseStorage) -> list[str] | None:
-    names = store.get('class_names', data.stores[0].get('class_names'))
-    if names is None:
-        return None
-    if isinstance(data, Batch):
-        names = names[0]
-    return [str(name) for name in names]

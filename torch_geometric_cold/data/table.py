@@ -1,37 +1,47 @@
-import unicodedata
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from difflib import get_close_matches
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 from torch_geometric.utils import coalesce, to_undirected
 
+from torch_geometric_cold.ops import SparseMatrix
+from torch_geometric_cold.utils import require_choice
+
+from . import cells
+from .arrays import as_tensor
+from .columns import KINDS, infer_kind
 from .features import (
     COLUMNS,
     MISSING,
     Modality,
-    as_tensor,
     column_names,
+    modality_key,
     modality_names,
 )
-
-if TYPE_CHECKING:
-    import pandas as pd
+from .frames import Table, convert_cells, pandas_index, require_one_index
+from .labels import plain_scalar
+from .schema import SCHEMA, TableSchema
+from .table_labels import read_labels
 
 Columns = str | Sequence[str]
 
 
 def from_table(
-    table: 'pd.DataFrame',
+    table: Any,
     features: Any,
     *,
     id: str | None = None,
     label: str | None = None,
+    target: str | None = None,
     time: str | None = None,
     relations: Mapping[str, Columns] | Sequence[str] | None = None,
-    edges: 'Mapping[str, pd.DataFrame] | pd.DataFrame | None' = None,
+    edges: Any = None,
+    separator: str | Mapping[str, str] | None = None,
+    kinds: Mapping[str, str] | None = None,
     missing: Mapping[str, Any] | None = None,
     directed: bool = False,
     node_type: str = 'item',
@@ -42,69 +52,87 @@ def from_table(
     ``'7'`` are one value. Empty cells join nothing and label nothing.
 
     Args:
-        table: The rows.
-        features: One matrix with a row for each row of :obj:`table`, or a
-            dict of them by modality. ``'text'`` and ``'x_text'`` both name
-            the modality ``x_text``.
+        table: The rows, in pandas, polars or Arrow.
+        features: A list of column names, or a matrix with a row for each row
+            of :obj:`table`, or a dict from modality to either. A list becomes
+            the modality ``x_text`` for its text and lists, and ``x`` for the
+            rest. ``'text'`` and ``'x_text'`` name the same modality.
         id: The column of unique ids, kept as ``node_id``. By default the
             table's index.
-        label: The column of classes, kept as ``y`` and ``class_names``.
+        label: The column of classes, or of lists of them, kept as ``y`` and
+            ``class_names``.
+        target: The column of numbers to predict, kept as ``y``.
         time: A column of numbers, dates or ISO 8601 text, kept as ``time``.
         relations: For each view, the column or columns in which a shared
             value makes rows neighbours. Cells may hold lists. Each value
             becomes a node, so a popular one costs no more than its rows.
-        edges: For each view, a table of two id columns and perhaps a third
-            of weights.
+        edges: A table of two id columns and perhaps a third of weights, or a
+            dict of such tables by view.
+        separator: Splits cells such as ``a|b`` into lists, in every column or
+            in those that a dict names.
+        kinds: Overrides the inferred kind of some columns with ``'number'``,
+            ``'boolean'``, ``'date'``, ``'category'``, ``'text'``, ``'list'``
+            or ``'vector'``.
         missing: For each modality, a bool mask of the rows that lack it.
         directed: Whether :obj:`edges` run only from first column to second.
         node_type: The name of the rows' node type.
     """
-    import pandas as pd
+    rows = Table(table)
+    if label is not None and target is not None:
+        raise ValueError("Pass 'label' or 'target', not both")
+    if not isinstance(relations, Mapping):
+        relations = {name: name for name in _listed(relations or [])}
+    if isinstance(separator, Mapping):
+        separator = {str(name): mark for name, mark in separator.items()}
+    schema = TableSchema(
+        separator=separator,
+        id=None if id is None else str(id),
+        label=None if label is None else str(label),
+        target=None if target is None else str(target),
+    )
+    matrices = _sort_features(rows, features, kinds or {}, schema)
+    if schema.modalities:
+        schema.relations = {
+            str(name): list(map(str, _listed(columns)))
+            for name, columns in relations.items()
+        }
+    _refuse_leaks(schema, matrices, relations)
 
     data = HeteroData()
     store = data[node_type]
-    store.num_nodes = len(table)
-    ids = _read_ids(
-        table.index.to_series() if id is None else _column(table, id),
-        'index' if id is None else id,
-    )
-    store.node_id = ids.tolist()
-    store.update(_read_features(features, missing or {}, table))
+    store.num_nodes = len(rows)
+    store.node_id = _read_ids(rows, id)
     if label is not None:
-        store.y, store.class_names = _read_labels(_column(table, label))
+        store.y, store.class_names = read_labels(
+            rows, label, schema.separator_of(label)
+        )
+    if target is not None:
+        store.y = torch.tensor(
+            rows.read(target, cells.to_number), dtype=torch.float64
+        )
     if time is not None:
-        store.time = _read_times(_column(table, time))
+        dated = infer_kind(rows, time, None) != 'number'
+        times = rows.read(time, cells.to_seconds if dated else cells.to_number)
+        store.time = torch.tensor(times, dtype=torch.float64)
+    store.update(_read_features(rows, matrices, missing or {}, schema))
+    store[SCHEMA] = schema.to_json()
 
-    if not isinstance(relations, Mapping):
-        relations = {name: name for name in _listed(relations or [])}
     for name, columns in relations.items():
         if name == node_type:
             raise ValueError(
-                f"The relation '{name}' has the name of the "
-                f"rows' own 'node_type'"
+                f"The relation '{name}' has the name of the rows' own 'node_type'"
             )
-        if label in _listed(columns):
-            raise ValueError(
-                f"The relation '{name}' is made from the label {label!r}, "
-                f"which would leak it"
-            )
-        cells = pd.concat(
-            [_column(table, column).explode() for column in _listed(columns)]
-        )
-        values = _clean(cells).dropna()
-        code, distinct = pd.factorize(values.astype(str))
-        pairs = pd.DataFrame({'row': values.index, 'code': code})
-        data[name].num_nodes = len(distinct)
-        data[node_type, name, name].edge_index = torch.tensor(
-            pairs.drop_duplicates().to_numpy('int64').T.copy()
-        )
-
-    if isinstance(edges, pd.DataFrame):
+        index, entities = _read_relation(rows, _listed(columns), schema)
+        data[name].num_nodes, data[name].node_id = len(entities), entities
+        data[node_type, name, name].edge_index = index
+    if edges is not None and not isinstance(edges, Mapping):
         edges = {'to': edges}
     for name, pairs in (edges or {}).items():
         data[node_type, name, node_type].update(
-            _read_pairs(pairs, name, ids, directed)
+            _read_pairs(Table(pairs), name, store.node_id, directed)
         )
+    if not data.edge_types:
+        data[node_type, 'to', node_type].edge_index = torch.zeros(2, 0).long()
     return data
 
 
@@ -112,170 +140,201 @@ def _listed(columns: Columns) -> Sequence[str]:
     return [columns] if isinstance(columns, str | int) else columns
 
 
-def _column(table: 'pd.DataFrame', name: str) -> 'pd.Series':
-    count = list(table.columns).count(name)
-    if count == 0:
-        near = get_close_matches(str(name), list(map(str, table.columns)))
-        raise ValueError(
-            f"The table has no column {name!r} "
-            f"(but has {near or list(table.columns)})"
-        )
-    if count > 1:
-        raise ValueError(f"The table has {count} columns named {name!r}")
-    return table[name].reset_index(drop=True)
-
-
-def _clean(cells: 'pd.Series') -> 'pd.Series':
-    """Trims text, empties blank cells, and undoes pandas' habit of reading
-    the integers of a column with gaps as floats.
-    """
-    import pandas as pd
-
-    def clean(cell: Any) -> Any:
-        if not pd.api.types.is_scalar(cell):
-            raise ValueError(
-                f"{cells.name!r} must hold single values (got {cell!r})"
-            )
-        if pd.isna(cell):
-            return None
-        if pd.api.types.is_float(cell) and float(cell).is_integer():
-            if abs(cell) > 2**53:
-                raise ValueError(
-                    f"{cells.name!r} has the float {cell!r}, "
-                    f"which has lost digits. Read it as text"
-                )
-            return int(cell)
-        if pd.api.types.is_number(cell) or pd.api.types.is_bool(cell):
-            return cell.item() if hasattr(cell, 'item') else cell
-        text = unicodedata.normalize('NFC', str(cell))
-        return ' '.join(text.split()) or None
-
-    return pd.Series(
-        [clean(cell) for cell in cells], cells.index, object, cells.name
+def _are_names(value: Any) -> bool:
+    if isinstance(value, str):
+        return True
+    flat = isinstance(value, list | tuple) or getattr(value, 'ndim', 2) == 1
+    return (
+        flat and len(value) > 0 and all(isinstance(name, str) for name in value)
     )
 
 
-def _read_ids(cells: 'pd.Series', name: str) -> 'pd.Series':
-    ids = _clean(cells.reset_index(drop=True))
-    if ids.isna().any():
+def _sort_features(
+    table: Table, features: Any, kinds: Mapping[str, str], schema: TableSchema
+) -> dict[str, Any]:
+    """Notes the raw columns in :obj:`schema`, and returns the matrices."""
+    matrices, named = {}, isinstance(features, Mapping)
+    for name, value in (features if named else {'x': features}).items():
+        if not _are_names(value):
+            matrices[modality_key(name)] = value
+            continue
+        for column in _listed(value):
+            kind = kinds.get(column) or infer_kind(
+                table, column, schema.separator_of(column)
+            )
+            require_choice(KINDS, kinds=kind)
+            key = modality_key(name)
+            if not named and kind in ('text', 'list'):
+                key = 'x_text'
+            schema.modalities.setdefault(key, {})[column] = kind
+    if strays := kinds.keys() - schema.kinds.keys():
         raise ValueError(
-            f"The id {name!r} is empty in the rows at positions "
-            f"{ids.index[ids.isna()][:5].tolist()}"
+            f"'kinds' names {sorted(strays)}, which are not among the features"
         )
-    repeated = ids[ids.astype(str).duplicated()].unique()
-    if len(repeated) > 0:
+    return matrices
+
+
+def _refuse_leaks(
+    schema: TableSchema,
+    matrices: Mapping[str, Any],
+    relations: Mapping[str, Columns],
+) -> None:
+    sources: dict[str, Any] = {
+        f"The relation '{name}'": map(str, _listed(columns))
+        for name, columns in relations.items()
+    }
+    for name, columns in schema.modalities.items():
+        sources[f"The modality '{name}'"] = columns
+    for name, matrix in matrices.items():
+        sources[f"The modality '{name}'"] = column_names(matrix) or []
+    label = schema.label or schema.target
+    for source, columns in sources.items():
+        if label in columns:
+            raise ValueError(
+                f"{source} is made from the label {label!r}, which would leak it"
+            )
+
+
+def _read_ids(table: Table, name: str | None) -> list[Any]:
+    def read(value: Any) -> Any:
+        if value is None:
+            raise ValueError("is empty, and an id may not be")
+        cells.key(value)
+        return plain_scalar(value)
+
+    index = pandas_index(table.frame)
+    if name is not None:
+        ids = table.read(name, read)
+    elif index is None:
+        return list(range(len(table)))
+    else:
+        ids = convert_cells(index.tolist(), name := 'index', read)
+    repeated = [
+        text for text, count in Counter(map(str, ids)).items() if count > 1
+    ]
+    if repeated:
         raise ValueError(
-            f"The id {name!r} has {len(repeated)} repeated "
-            f"values, such as {repeated[:5].tolist()}"
+            f"The id {name!r} has {len(repeated)} repeated values, such as {repeated[:5]}"
         )
     return ids
 
 
 def _read_features(
-    features: Any, missing: Mapping[str, Any], table: 'pd.DataFrame'
+    table: Table,
+    matrices: dict[str, Any],
+    missing: Mapping[str, Any],
+    schema: TableSchema,
 ) -> dict[str, Any]:
-    def full(name: str) -> str:
-        return name if name == 'x' or name.startswith('x_') else f'x_{name}'
-
-    if not isinstance(features, Mapping):
-        features = {'x': features}
-    given = {full(name): x for name, x in features.items()}
-    given |= {full(name) + MISSING: mask for name, mask in missing.items()}
-    for name, value in given.items():
-        index = getattr(value, 'index', None)
-        if hasattr(index, 'equals') and not table.index.equals(index):
-            raise ValueError(
-                f"'{name}' has another index than the table. "
-                f"Align the two, or pass an array"
-            )
-    out = {name: as_tensor(value, name) for name, value in given.items()}
-    strays = [
-        name
-        for name in out
-        if name.removesuffix(MISSING) not in modality_names(out)
-    ]
-    if strays:
-        raise ValueError(
-            f"{strays} name no modality among {modality_names(out)}"
-        )
-    for name in modality_names(out):
-        Modality.read(out, name, len(table))
-    names = {COLUMNS + name: column_names(x) for name, x in given.items()}
-    return {**out, **{key: value for key, value in names.items() if value}}
-
-
-def _read_labels(cells: 'pd.Series') -> tuple[Tensor, list[str]]:
-    labels = _clean(cells)
-    numbers = {value for value in labels.dropna() if isinstance(value, int)}
-    if min(numbers, default=0) == -1:
-        if max(numbers) <= 1:
-            raise ValueError(
-                f"The label {cells.name!r} has -1, which may be a class or "
-                f"mean unlabelled. Name the class, or leave those cells empty"
-            )
-        labels = labels.where(labels != -1, None)
-    distinct = sorted(
-        set(labels.dropna()), key=lambda value: (isinstance(value, str), value)
+    masks = {
+        modality_key(name) + MISSING: mask for name, mask in missing.items()
+    }
+    require_one_index(
+        [('the table', table.frame), *matrices.items(), *masks.items()]
     )
-    names = list(dict.fromkeys(map(str, distinct)))
-    code = {name: i for i, name in enumerate(names)}
-    y = [-1 if value is None else code[str(value)] for value in labels]
-    return torch.tensor(y, dtype=torch.long), names
+    out: dict[str, Any] = {
+        name: as_tensor(value, name)
+        for name, value in (matrices | masks).items()
+    }
+    raw = {
+        name: schema.read_modality(table, name) for name in schema.modalities
+    }
+    for name, modality in (raw | schema.read_relations(table)).items():
+        x = modality.source
+        out[name] = x.to_sparse() if isinstance(x, SparseMatrix) else x
+        out[name + MISSING] = modality.missing | out.get(name + MISSING, False)
+    names = modality_names(out)
+    if strays := [
+        name
+        for name in (*matrices, *masks)
+        if name.removesuffix(MISSING) not in names
+    ]:
+        raise ValueError(f"{strays} name no modality among {names}")
+    for name in matrices:
+        Modality.read(out, name, len(table))
+        if columns := column_names(matrices[name]):
+            out[COLUMNS + name] = columns
+    return out
 
 
-def _read_times(cells: 'pd.Series') -> Tensor:
-    """Keeps numbers, and turns dates into seconds since 1970."""
-    import pandas as pd
+def _read_relation(
+    table: Table, columns: Sequence[str], schema: TableSchema
+) -> tuple[Tensor, list[Any]]:
+    """Returns the edges from rows to values, and those values."""
+    code: dict[str, int] = {}
+    entities, keys = [], []
 
-    values = _clean(cells)
-    times = pd.to_numeric(values, errors='coerce')
-    if (times.isna() & values.notna()).any():
-        dates = pd.to_datetime(
-            values.astype('string'), format='ISO8601', errors='coerce', utc=True
+    def number(value: Any) -> int:
+        if (text := cells.key(value)) not in code:
+            code[text] = len(code)
+            entities.append(plain_scalar(value))
+        return code[text]
+
+    for column in columns:
+        separator = schema.separator_of(column)
+        rows = table.read(
+            column,
+            lambda value, mark=separator: [
+                *map(number, cells.items(value, mark))
+            ],  # type: ignore[misc]
         )
-        unread = values[dates.isna() & values.notna()]
-        if len(unread) > 0:
-            raise ValueError(
-                f"The time {cells.name!r} has {unread.iloc[0]!r} in the row "
-                f"at position {unread.index[0]}, which is no number or ISO "
-                f"date. Convert the column with 'pandas.to_datetime' and its "
-                f"'format', and blank any placeholders"
-            )
-        times = (dates - pd.Timestamp(0, tz='UTC')).dt.total_seconds()
-    return torch.tensor(times.to_numpy('float64'))
+        row = np.repeat(np.arange(len(rows)), [len(found) for found in rows])
+        keys.append(
+            row << 32 | np.array([i for found in rows for i in found], int)
+        )
+    if sum('|' in text for text in code) > len(code) / 2:
+        raise ValueError(
+            f"The relation in {list(columns)} looks like lists, such as "
+            f"{next(text for text in code if '|' in text)!r}. Pass separator='|'"
+        )
+    pairs = np.unique(np.concatenate(keys))
+    return torch.from_numpy(np.stack(np.divmod(pairs, 2**32))), entities
 
 
 def _read_pairs(
-    pairs: 'pd.DataFrame', name: str, ids: 'pd.Series', directed: bool
+    pairs: Table, name: str, ids: list[Any], directed: bool
 ) -> dict[str, Tensor]:
-    import pandas as pd
-
-    if pairs.shape[1] not in (2, 3):
+    if len(pairs.columns) not in (2, 3):
         raise ValueError(
             f"The edge table '{name}' must have two id columns "
-            f"and perhaps a weight (got {list(pairs.columns)})"
+            f"and perhaps a weight (got {pairs.columns})"
         )
-    pairs = pairs.dropna(how='all')
-    known, ends = pd.Index(ids.astype(str)), []
-    for side in (0, 1):
-        code, distinct = pd.factorize(
-            pairs.iloc[:, side], use_na_sentinel=False
+    position = {str(node): i for i, node in enumerate(ids)}
+    unknown: dict[Any, None] = {}
+
+    def locate(value: Any) -> int:
+        if value is not None and cells.key(value) not in position:
+            unknown[value] = None
+        return -1 if value is None else position.get(str(value), -1)
+
+    ends = [pairs.read(column, locate) for column in pairs.columns[:2]]
+    index = torch.tensor(ends, dtype=torch.long)
+    filled = (index >= 0).any(0)
+    if unknown or bool((index[:, filled] < 0).any()):
+        raise ValueError(
+            f"The edge table '{name}' has ids that the table lacks, such "
+            f"as {list(unknown)[:5] or [None]}"
         )
-        values = _clean(pd.Series(distinct, name=pairs.columns[side]))
-        position = known.get_indexer(values.astype(str))
-        if (position < 0).any():
-            raise ValueError(
-                f"The edge table '{name}' has ids that the table lacks, such "
-                f"as {values[position < 0].tolist()[:5]}"
-            )
-        ends.append(torch.tensor(position[code]))
-    index = torch.stack(ends)
     weight = None
-    if pairs.shape[1] == 3:
-        weight = torch.tensor(pairs.iloc[:, 2].to_numpy('float32'))
-    index, weight = coalesce(index, weight, len(ids))
+    if len(pairs.columns) == 3:
+        weight = torch.tensor(pairs.read(pairs.columns[2], _to_weight))[filled]
+        if not bool((weight >= 0).all()):
+            raise ValueError(
+                f"The column {pairs.columns[2]!r} of the edge table '{name}' has "
+                f"an empty or negative weight"
+            )
+    index, weight = coalesce(index[:, filled], weight, len(ids))
     if not directed:  # A pair that is listed both ways counts once.
         index, weight = to_undirected(index, weight, len(ids), reduce='max')
     if weight is None:
         return {'edge_index': index}
     return {'edge_index': index, 'edge_weight': weight}
+
+
+def _to_weight(value: Any) -> float:
+    try:
+        return cells.to_number(value)
+    except ValueError:
+        raise ValueError(
+            f"has {value!r}, but an edge table's third column is its weights. "
+            f"Leave it out, or make it numbers"
+        ) from None

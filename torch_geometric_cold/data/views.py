@@ -1,11 +1,12 @@
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
-from torch_geometric_cold.ops import Edges
+from torch_geometric_cold.ops import Edges, View, normalize_path
 
 from .edges import (
     edge_stores,
@@ -52,15 +53,28 @@ def read_views(
         for store in edge_stores(data):
             edges = read_edges(data, store)
             for kind, part in _split(
-                edges, read_edge_type(store, len(edges.source))
+                edges, read_edge_type(store, edges.source)
             ):
-                views[str(kind)] = [
-                    Step(edges if part is None else edges.select(part))
-                ]
+                views[str(kind)] = [Step(edges.select(part))]
     if not views:
         raise ValueError(
             "The graph has no view: its target nodes have no "
             "'edge_index' or 'adj_t', not even an empty one"
+        )
+    return views
+
+
+def build_views(
+    paths: dict[str, list[Step]],
+    device: torch.device,
+    normalize_edges: bool,
+    dtype: torch.dtype = torch.float32,
+) -> dict[str, View]:
+    views = {}
+    for name, steps in paths.items():
+        path = [step.edges.to(device) for step in steps]
+        views[name] = View(
+            normalize_path(path) if normalize_edges else path, dtype
         )
     return views
 
@@ -88,17 +102,21 @@ def rewrite_direct_views(
 
     for store in sorted(stores, key=lambda store: store._key):
         edges = read_edges(data, store)
-        edge_type = read_edge_type(store, len(edges.source))
+        edge_type = read_edge_type(store, edges.source)
         results, origins, kinds = [], [], []
         for kind, part in _split(edges, edge_type):
-            new, origin = rewrite(edges if part is None else edges.select(part))
+            new, origin = rewrite(edges.select(part))
             results.append(new)
             if keep_attributes:
                 if origin is None:
                     origin = torch.arange(
                         len(new.source), device=new.source.device
                     )
-                origins.append(origin if part is None else part[origin])
+                origins.append(
+                    origin + part.start
+                    if isinstance(part, slice)
+                    else part[origin]
+                )
             elif edge_type is not None:
                 kinds.append(torch.full_like(new.source, kind))
         weight = None
@@ -125,17 +143,22 @@ def _join(parts: list[Tensor]) -> Tensor:
 
 def _split(
     edges: Edges, edge_type: Tensor | None
-) -> list[tuple[int, Tensor | None]]:
+) -> list[tuple[int, Tensor | slice]]:
     if edge_type is None or len(edges.source) == 0:
-        return [(0, None)]
-    sorted_type, order = edge_type.sort(stable=True)
-    kinds, counts = sorted_type.unique_consecutive(return_counts=True)
+        return [(0, slice(0, len(edges.source)))]
+    order = None
+    if bool((edge_type[1:] < edge_type[:-1]).any()):
+        edge_type, order = edge_type.sort(stable=True)
+    kinds, counts = edge_type.unique_consecutive(return_counts=True)
     if len(kinds) > MAX_VIEWS:
         raise ValueError(
             f"'edge_type' names {len(kinds):,} views, and the "
             f"limit is {MAX_VIEWS}"
         )
-    return list(zip(kinds.tolist(), order.split(counts.tolist()), strict=True))
+    # Views that are stored one after another need no copy.
+    spans = [slice(*ends) for ends in pairwise([0, *counts.cumsum(0).tolist()])]
+    parts = spans if order is None else [order[span] for span in spans]
+    return list(zip(kinds.tolist(), parts, strict=True))
 
 
 def _hetero_views(

@@ -1,7 +1,6 @@
 import csv
 import hashlib
 import os
-import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from http.client import HTTPException
@@ -56,7 +55,9 @@ class PublicDataset(InMemoryDataset):
         super().__init__(
             os.fspath(root), transform, pre_transform, force_reload=force_reload
         )
-        self.data = load_graph(self.processed_paths[0])
+        # Its result is not cached, since no `repr` tells transforms apart.
+        data = load_graph(self.processed_paths[0])
+        self.data = data if pre_transform is None else pre_transform(data)
 
     @property
     def raw_dir(self) -> str:
@@ -72,9 +73,7 @@ class PublicDataset(InMemoryDataset):
 
     @property
     def processed_file_names(self) -> str:
-        # A cache for each `pre_transform`, so that none is ever stale.
-        text = re.sub(r' at 0x\w+', '', repr(self.pre_transform))
-        return f'data-{hashlib.sha256(text.encode()).hexdigest()[:12]}.pt'
+        return 'graph.pt'
 
     def download(self) -> None:
         for (path, checksum), target in zip(
@@ -98,16 +97,13 @@ class PublicDataset(InMemoryDataset):
                 ) from error
 
     def process(self) -> None:
-        data = self.source.read(Path(self.raw_dir))
-        if self.pre_transform is not None:
-            data = self.pre_transform(data)
-        save_graph(data, self.processed_paths[0])
+        save_graph(
+            self.source.read(Path(self.raw_dir)), self.processed_paths[0]
+        )
 
     def _process(self) -> None:
         # PyG's own version unpickles files from the processed folder.
-        nameless = ' at 0x' in repr(self.pre_transform)  # Such as a lambda.
-        cached = os.path.exists(self.processed_paths[0]) and not nameless
-        if self.force_reload or not cached:
+        if self.force_reload or not os.path.exists(self.processed_paths[0]):
             self.process()
 
     def __repr__(self) -> str:

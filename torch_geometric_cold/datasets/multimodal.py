@@ -71,7 +71,7 @@ class MultimodalDataset(PublicDataset):
         root: The folder that holds :obj:`name/raw`.
         name: ``'Movies'``, ``'Ele-fashion'`` or ``'Goodreads-NC'``.
         transform: Applied on every access.
-        pre_transform: Applied once, before caching.
+        pre_transform: Applied once, when the dataset is opened.
         force_reload: Whether to process the raw files again.
     """
 

@@ -10,7 +10,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from torch_geometric.data import HeteroData
 from torch_geometric.utils import index_to_mask
 
-from torch_geometric_cold.data.features import as_tensor
+from torch_geometric_cold.data.arrays import as_tensor
 
 from .base import GITHUB, PublicDataset, Source, read_csv
 
@@ -157,7 +157,7 @@ class MultiplexDataset(PublicDataset):
         root: The folder that holds :obj:`name/raw`.
         name: ``'ACM'``, ``'IMDB'``, ``'DBLP'`` or ``'Freebase'``.
         transform: Applied on every access.
-        pre_transform: Applied once, before caching.
+        pre_transform: Applied once, when the dataset is opened.
         force_reload: Whether to process the raw files again.
     """
 

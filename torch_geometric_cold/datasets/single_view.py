@@ -9,7 +9,7 @@ from sklearn.preprocessing import MultiLabelBinarizer
 from torch_geometric.data import Data
 from torch_geometric.utils import to_undirected
 
-from torch_geometric_cold.data.features import as_tensor
+from torch_geometric_cold.data.arrays import as_tensor
 
 from .base import GITHUB, PublicDataset, Source, read_csv
 

@@ -1,8 +1,19 @@
-"""The estimators, which own the package's only training code."""
+"""The estimators, and the recipes by which they train."""
 
-from torch_geometric_cold.estimators.classifier.estimator import (
-    ColdStartClassifier,
-)
-from torch_geometric_cold.estimators.embedder.estimator import ColdStartEmbedder
+from .classifier.estimator import ColdStartClassifier
+from .embedder.estimator import ColdStartEmbedder
+from .embedder.recipe import CoCoMGRecipe
+from .link_predictor.estimator import ColdStartLinkPredictor
+from .link_predictor.recipe import LinkRecipe
+from .regressor.estimator import ColdStartRegressor
+from .supervised.recipe import NTSFormerRecipe
 
-__all__ = ['ColdStartClassifier', 'ColdStartEmbedder']
+__all__ = [
+    'CoCoMGRecipe',
+    'ColdStartClassifier',
+    'ColdStartEmbedder',
+    'ColdStartLinkPredictor',
+    'ColdStartRegressor',
+    'LinkRecipe',
+    'NTSFormerRecipe',
+]

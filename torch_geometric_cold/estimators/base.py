@@ -1,84 +1,105 @@
 import copy
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, TypeVar
 
+import numpy as np
 import torch
 from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
 from torch_geometric_cold.data import Graph
-from torch_geometric_cold.data.features import Modality
+from torch_geometric_cold.data.graph import as_graph
+from torch_geometric_cold.data.leaks import checked_cold_mask
 from torch_geometric_cold.data.nodes import AnyData
+from torch_geometric_cold.data.schema import TableSchema
+from torch_geometric_cold.data.subgraph import Subgraph
 from torch_geometric_cold.data.views import Metapath
 from torch_geometric_cold.ops import View
 from torch_geometric_cold.training.checkpoint import Checkpoint, fingerprint
 from torch_geometric_cold.training.loop import (
-    History,
+    Callback,
     Objective,
-    Schedule,
+    Record,
     train,
 )
+from torch_geometric_cold.training.recipe import Recipe
 from torch_geometric_cold.training.runtime import (
     Runtime,
     is_writer,
     own_modes,
     pick_device,
 )
-from torch_geometric_cold.utils import (
-    cpu_by_default,
-    require_at_least,
-    require_choice,
-)
+from torch_geometric_cold.utils import cpu_by_default, require_choice
 from torch_geometric_cold.utils.files import PathLike
 
-from .export import export_onnx
+from .export import export_onnx, onnx_inputs
 from .inference import fitted_views, from_features
-from .inputs import read_index, read_nodes
+from .inputs import Nodes, read_nodes
 from .network import Network
-from .storage import load_model, save_model, to_json
+from .record import SeenRows, hash_rows
+from .storage import read_model_file, reporting_damage, save_model, to_json
 
 Self = TypeVar('Self', bound='ColdStartEstimator')
-MAX_EPOCHS = 300
+
+
+@dataclass
+class Job:
+    """One call of :meth:`ColdStartEstimator.fit`."""
+
+    graph: Graph
+    cold: Tensor
+    recipe: Any
+    runtime: Runtime
+    checkpoint: Checkpoint | None
+    callback: Callback | None
+    #: Whether it starts from the fitted model.
+    continues: bool
 
 
 class ColdStartEstimator(BaseEstimator, ABC):
-    """What the two estimators share."""
+    """What every estimator shares: fitting, saving, and reading new nodes."""
 
+    _kind: ClassVar[str]
     _network_class: ClassVar[type[Network]]
-    #: For each recipe, the settings that stand in for :obj:`None`.
-    _recipes: ClassVar[dict[str, dict[str, Any]]]
-
-    _loss_weights: ClassVar[tuple[str, ...]]
+    _recipes: ClassVar[Mapping[str, Recipe]]
 
     seed: int | None
     device: str | torch.device | None
     verbose: bool
-    recipe: str
-    epochs: int | None
+    recipe: Any
     precision: str
-
-    warm_start: bool
+    warm_start: bool = False
     node_type: str | None
     metapaths: Sequence[Metapath] | None
 
     network_: Any
-    #: The losses and validation scores of each epoch.
-    history_: History
+    #: For each epoch, a dict of its ``epoch``, ``loss``, the terms of that
+    #: loss, and any validation scores.
+    history_: list[Record]
     #: The node type that was fitted, or :obj:`None` for a flat graph.
     node_type_: str | None
     #: The names of the views that were fitted.
     views_: list[str]
-    #: A hash of the :obj:`cold_mask` that was fitted.
-    split_: str
-    #: The columns of each modality that came as a table.
+    metapaths_: Sequence[Metapath] | None
+    normalize_edges_: bool
+    #: The columns of each modality that came as a numeric table.
     feature_names_: dict[str, list[str] | None]
+    schema_: TableSchema | None
+    #: The rows that this fit and those that it continues have learned from.
+    seen_: SeenRows | None
 
     def fit(
-        self: Self, data: AnyData, *, checkpoint: PathLike | None = None
+        self: Self,
+        data: AnyData | Graph,
+        y: Any = None,
+        *,
+        checkpoint: PathLike | None = None,
+        callback: Callback | None = None,
     ) -> Self:
         """Learns from the nodes outside :obj:`cold_mask`, and leaves
         :obj:`data` untouched. Under :obj:`torchrun`, every process must make
@@ -86,39 +107,38 @@ class ColdStartEstimator(BaseEstimator, ABC):
 
         Args:
             data: The graph.
+            y: Labels for every node, in place of the graph's own.
             checkpoint: A file that is written after each epoch and removed at
                 the end. If it is there, the fit resumes from it.
+            callback: Gets each epoch's record as in :obj:`history_`, and stops
+                the fit by returning true. An exception in it passes through
+                and leaves the checkpoint.
         """
-        settings = self._settings()
-        graph = Graph(data, self.node_type, self.metapaths)
-        cold = graph.mask('cold_mask')
-        if cold is None:
-            cold = torch.zeros(graph.num_nodes, dtype=torch.bool, device='cpu')
-        elif graph.has_mixed(cold):
-            raise ValueError(
-                f"Cold nodes have already leaked through "
-                f"'{graph.mixed_by}'. Apply 'ColdStartSplit(from_masks=True)' "
-                f"before it"
-            )
-        if bool(cold.all()):
-            raise ValueError("The graph has no nodes outside 'cold_mask'")
-        if self._continues:
-            self._check_columns(read_nodes(graph, self.network_.widths))
-            if list(graph.modalities) != list(self.network_.widths):
-                raise ValueError(
-                    f"'warm_start' needs all of the modalities "
-                    f"{list(self.network_.widths)}"
-                )
-
+        recipe = self._resolve_recipe()
         saved = None if checkpoint is None else Checkpoint(checkpoint)
         seed = saved.seed if saved and self.seed is None else self.seed
         runtime = Runtime.start(seed, self.device, self.precision, self.verbose)
+        continues = self.warm_start and hasattr(self, 'network_')
         # A fit that fails must leave the last one's model in place.
         fitting = copy.copy(self)
         with own_modes(runtime.device):
-            fitting._fit(graph, cold.cpu(), settings, runtime, saved)
-        fitting.node_type_ = graph.node_type
-        fitting.split_ = graph.split_digest
+            graph = self._with_labels(
+                as_graph(data, self.node_type, self.metapaths), y
+            )
+            cold = checked_cold_mask(graph)
+            if continues:
+                self._check_continuation(graph)
+            fitting._fit(
+                Job(graph, cold, recipe, runtime, saved, callback, continues)
+            )
+        fitting.node_type_, fitting.metapaths_ = (
+            graph.node_type,
+            graph.metapaths,
+        )
+        fitting.normalize_edges_, fitting.schema_ = (
+            recipe.normalize_edges,
+            graph.schema,
+        )
         fitting.feature_names_ = {
             name: modality.feature_names
             for name, modality in graph.modalities.items()
@@ -126,8 +146,15 @@ class ColdStartEstimator(BaseEstimator, ABC):
         self.__dict__.update(vars(fitting))
         if saved is not None:
             saved.remove()
-            runtime.agree(None)  # Or another process's next fit may find it.
+            runtime.broadcast(
+                None
+            )  # Or another process's next fit may find it.
         return self
+
+    @property
+    def column_kinds_(self) -> dict[str, str]:
+        """How each raw column of a table is read."""
+        return {} if self.schema_ is None else self.schema_.kinds
 
     def save(self, path: PathLike) -> None:
         """Writes the model atomically. Under :obj:`torchrun`, only the first
@@ -135,18 +162,17 @@ class ColdStartEstimator(BaseEstimator, ABC):
         """
         check_is_fitted(self)
         if is_writer():
-            fitted = {
-                key: value
-                for key, value in vars(self).items()
-                if key.endswith('_') and key != 'network_'
-            }
             save_model(
                 path,
-                self.network_,
                 estimator=type(self).__name__,
-                output=self.network_.output_name,
+                kind=self._kind,
                 params=self.get_params(),
-                fitted=fitted,
+                fitted={
+                    key: value
+                    for key, value in vars(self).items()
+                    if key.endswith('_') and key != 'network_'
+                },
+                network=self.network_.config(),
             )
 
     @classmethod
@@ -158,41 +184,62 @@ class ColdStartEstimator(BaseEstimator, ABC):
         """Reads a saved model onto :obj:`device`, by default CUDA if there is
         one. A file cannot run code.
         """
-        network, header = load_model(path, cls._network_class)
-        self = cls(**{**header['params'], 'device': device})
-        self._restore(header['fitted'])
-        self.network_ = network.to(pick_device(device))
-        return self
+        return cls._from_header(read_model_file(path), path, device)
 
     def export_onnx(self, path: PathLike) -> None:
-        """Writes the cold-node model, scaling included, as one ONNX file.
-        Its inputs are each modality, float32 ``[nodes, d]``, and its
-        ``<modality>_missing`` mask, bool ``[nodes]``. Needs the ``onnx``
-        extra.
+        """Writes the cold-node model, feature encoder included, as one ONNX
+        file. Its inputs are each modality, float32 ``[nodes, d]``, and its
+        ``<modality>_missing`` mask, bool ``[nodes]``. Needs the ``onnx`` extra.
         """
         check_is_fitted(self)
         if is_writer():
             export_onnx(self.network_, path, self._metadata())
 
-    @abstractmethod
-    def _fit(
-        self,
-        graph: Graph,
-        cold: Tensor,
-        settings: dict[str, Any],
-        runtime: Runtime,
-        checkpoint: Checkpoint | None,
-    ) -> None:
-        """Sets the fitted attributes."""
+    def onnx_inputs(self, nodes: Any) -> dict[str, np.ndarray]:
+        """Turns raw rows, or anything else that the model takes, into the
+        inputs of its ONNX file.
+        """
+        return onnx_inputs(self.network_, self._read(nodes).modalities)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array = False  # `fit` takes a graph.
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        tags.non_deterministic = self.seed is None
+        return tags
 
     @abstractmethod
+    def _fit(self, job: Job) -> None:
+        """Sets the fitted attributes."""
+
     def _with_edges(
-        self, modalities: list[Modality], views: dict[str, View], nodes: Tensor
+        self, nodes: Nodes, views: dict[str, View], index: Tensor
     ) -> Tensor:
         """Returns the result for nodes that have neighbours."""
+        raise NotImplementedError
+
+    def _with_labels(self, graph: Graph, y: Any) -> Graph:
+        return graph
 
     def _metadata(self) -> dict[str, str]:
         return {}
+
+    @classmethod
+    def _from_header(
+        cls: type[Self], header: dict[str, Any], path: PathLike, device: Any
+    ) -> Self:
+        with reporting_damage(path), cpu_by_default():
+            if header['kind'] != cls._kind:
+                raise ValueError(
+                    f"'{path}' holds a '{header['estimator']}'. Load it with that class"
+                )
+            self = cls(**{**header['params'], 'device': device})
+            if isinstance(self.recipe, dict):
+                self.recipe = type(cls._recipes['default'])(**self.recipe)
+            self._restore(header['fitted'])
+            network = cls._network_class.from_config(header['network'])
+        self.network_ = network.to(pick_device(device))
+        return self
 
     def _restore(self, fitted: dict[str, Any]) -> None:
         self.__dict__.update(
@@ -202,129 +249,138 @@ class ColdStartEstimator(BaseEstimator, ABC):
                 if key.endswith('_') and key[0] != '_'
             }
         )
+        self.schema_ = fitted['schema_'] and TableSchema(**fitted['schema_'])
+        self.seen_ = fitted['seen_'] and SeenRows(**fitted['seen_'])
 
-    @property
-    def _continues(self) -> bool:
-        return self.warm_start and hasattr(self, 'network_')
-
-    def _settings(self) -> dict[str, Any]:
-        require_choice(self._recipes, recipe=self.recipe)
-        settings = dict(self._recipes[self.recipe])
-        settings |= {
-            key: value
-            for key, value in self.get_params().items()
-            if key in settings and value is not None
-        }
-        require_at_least(
-            1,
-            **{
-                key: settings[key]
-                for key in ('epochs', 'batch_size', 'patience')
-                if settings[key] is not None
-            },
+    def _resolve_recipe(self) -> Any:
+        """The recipe, under any keyword arguments that are not :obj:`None`."""
+        recipe = self.recipe
+        if not isinstance(recipe, type(self._recipes['default'])):
+            require_choice(list(self._recipes), recipe=recipe)
+            recipe = self._recipes[recipe]
+        given = {f.name: getattr(self, f.name, None) for f in fields(recipe)}
+        return replace(
+            recipe, **{k: v for k, v in given.items() if v is not None}
         )
-        for name in ('lr', *self._loss_weights):
-            if not 0 <= settings[name] < math.inf:
-                raise ValueError(
-                    f"'{name}' must be finite and not negative "
-                    f"(got {settings[name]})"
-                )
-        return settings
 
-    def _schedule(
-        self,
-        settings: dict[str, Any],
-        num_nodes: int,
-        batch_size: int,
-        continues: bool,
-    ) -> Schedule:
-        epochs = settings['epochs']
-        if epochs is None:  # Graphs of all sizes need about as many steps.
-            steps = math.ceil(num_nodes / batch_size)
-            epochs = min(
-                max(settings['steps'] // steps, settings['least_epochs']),
-                MAX_EPOCHS,
+    def _check_continuation(self, graph: Graph) -> None:
+        self._read(graph)
+        if lacking := self.network_.widths.keys() - graph.inputs.keys():
+            raise ValueError(
+                f"'warm_start' needs all of the modalities "
+                f"{list(self.network_.widths)}, and {sorted(lacking)} are not there"
             )
-        if continues and self.epochs is None:
-            epochs = max(epochs // 4, 1)
-        return Schedule(
-            epochs,
-            batch_size,
-            settings['lr'],
-            settings.get('weight_decay', 0.0),
-            settings['patience'] or max(epochs // 3, 10),
-            settings['anneal'],
-            settings.get('average', 0.0),
-        )
+
+    def _refuse_changes(self, recipe: Recipe, names: Sequence[str]) -> None:
+        """The fitted weights fix the model's shape, whatever the defaults are."""
+        for name in names:
+            value = getattr(
+                self if self.recipe == 'default' else recipe, name, None
+            )
+            fitted = self.network_.arguments.get(name, value)
+            if (
+                value is not None
+                and np.ravel(value).tolist() != np.ravel(fitted).tolist()
+            ):
+                raise ValueError(
+                    f"'warm_start' cannot change '{name}' from {fitted} to "
+                    f"{value}. Fit with 'warm_start=False'"
+                )
+
+    def _knows_rows(self, job: Job, nodes: Tensor) -> bool:
+        """Whether rows that were fitted before prove the columns unchanged."""
+        hashes = hash_rows(job.graph, nodes.cpu()[:: len(nodes) // 5000 + 1])
+        return self.seen_ is not None and self.seen_.share_known(hashes) > 0.2
 
     def _train(
         self,
+        job: Job,
         objective: Objective,
-        schedule: Schedule,
-        runtime: Runtime,
-        checkpoint: Checkpoint | None,
-        graph: Graph,
-        validate: Any = None,
+        warm: Subgraph,
+        read: Tensor,
         labels: Sequence[Tensor] = (),
     ) -> None:
-        if checkpoint is not None:
-            checkpoint.claim(
-                seed=runtime.seed,
-                data=fingerprint(
-                    graph,
-                    [
-                        *labels,
-                        *(scaler.scale for scaler in self.network_.scalers),
-                    ],
-                ),
-                settings=to_json([type(self).__name__, self._settings()]),
+        """Runs the loop, and records the rows under the mask :obj:`read`."""
+        hashes = hash_rows(job.graph, read.nonzero()[:, 0])
+        if (checkpoint := job.checkpoint) is not None:
+            edges = [
+                part
+                for view in warm.views.values()
+                for factor in view.factors
+                for part in (factor.ptr, factor.col, factor.value)
+            ]
+            rows = map(torch.from_numpy, hashes.values())
+            start = (
+                objective.network.model.parameters() if job.continues else []
             )
-            if runtime.agree(bool(checkpoint.saved)) != bool(checkpoint.saved):
+            checkpoint.claim(
+                seed=job.runtime.seed,
+                data=fingerprint([*rows, *edges, *labels, *start]),
+                settings=to_json([type(self).__name__, job.recipe]),
+            )
+            if job.runtime.broadcast(bool(checkpoint.saved)) != bool(
+                checkpoint.saved
+            ):
                 raise ValueError("Every process must see the same checkpoint")
+        schedule = job.recipe.schedule(len(objective.nodes), job.continues)
         self.history_ = train(
-            objective, schedule, runtime, validate, checkpoint
+            objective,
+            job.recipe,
+            schedule,
+            job.runtime,
+            checkpoint,
+            job.callback,
+        )
+        self.network_, self.views_ = objective.network, list(warm.views)
+        seen = SeenRows.of(hashes)
+        self.seen_ = (
+            (self.seen_ and self.seen_.merged(seen)) if job.continues else seen
         )
 
-    def _check_columns(self, modalities: list[Modality]) -> None:
-        for modality in modalities:
+    def _read(self, nodes: Any) -> Nodes:
+        check_is_fitted(self, 'network_')
+        if isinstance(nodes, Data | HeteroData):
+            nodes = Graph(
+                nodes,
+                self.node_type_ if isinstance(nodes, HeteroData) else None,
+            )
+        if isinstance(nodes, Graph) and nodes.node_type is not None:
+            nodes = as_graph(nodes, metapaths=self.metapaths_)
+        with cpu_by_default():
+            out = read_nodes(nodes, self.network_.widths, self.schema_)
+        for modality in out.modalities:
             given, known = (
                 modality.feature_names,
-                self.feature_names_[modality.name],
+                self.feature_names_.get(modality.name),
             )
             if given and known and given != known:
                 raise ValueError(
                     f"'{modality.name}' has the columns {given[:20]}, but the "
                     f"model was fitted on {known[:20]}, in that order"
                 )
+        return out
 
-    def _as_graph(self, nodes: Any) -> Any:
-        if not isinstance(nodes, Data | HeteroData):
-            return nodes
-        if isinstance(nodes, Data):
-            return Graph(nodes)
-        return Graph(nodes, self.node_type_, self.metapaths)
-
-    def _infer(self, nodes: Any, use_edges: bool, index: Any) -> Tensor:
-        check_is_fitted(self)
-        with torch.no_grad(), cpu_by_default():
-            return self._predict(nodes, use_edges, index)
-
-    def _predict(self, nodes: Any, use_edges: bool, index: Any) -> Tensor:
-        nodes = self._as_graph(nodes)
-        modalities = read_nodes(nodes, self.network_.widths)
-        self._check_columns(modalities)
-        index = read_index(index, len(modalities[0]))
-        out = from_features(self.network_, modalities, index)
-        if use_edges:
-            views = fitted_views(nodes, self.views_)
-            linked = [view.has_neighbors for view in views.values()]
-            index = index.to(linked[0].device)
-            warm = torch.stack([mask[index] for mask in linked])
-            where = warm.any(0).nonzero()[:, 0]
-            if len(where) > 0:
-                out[where.to(out.device)] = self._with_edges(
-                    modalities, views, index[where]
-                ).to(out.device)
+    @torch.no_grad()
+    def _infer(self, nodes: Nodes, use_edges: bool, index: Any) -> Tensor:
+        with cpu_by_default():
+            index = nodes.positions(index)
+            out = from_features(self.network_, nodes.modalities, index)
+            if index is None:
+                index = torch.arange(len(nodes))
+            if use_edges:
+                views = fitted_views(
+                    nodes.graph, self.views_, self.normalize_edges_
+                )
+                linked = [view.has_neighbors for view in views.values()]
+                index = index.to(linked[0].device)
+                where = (
+                    torch.stack([mask[index] for mask in linked])
+                    .any(0)
+                    .nonzero()[:, 0]
+                )
+                if len(where) > 0:
+                    warm = self._with_edges(nodes, views, index[where])
+                    out[where.to(out.device)] = warm.to(out.device)
         if not bool(out.sum().isfinite()):
             row = index[(~out.isfinite().all(1)).to(index.device)][0]
             raise ValueError(

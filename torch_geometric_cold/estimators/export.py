@@ -1,10 +1,16 @@
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from torch_geometric_cold.data.features import MISSING
+from torch_geometric_cold.data.columns import HASH_WIDTH
+from torch_geometric_cold.data.features import MISSING, Modality
+from torch_geometric_cold.features import FeatureEncoder
+from torch_geometric_cold.features.encoder import ColumnLocator
+from torch_geometric_cold.features.rows import Rows
+from torch_geometric_cold.ops import SparseMatrix, to_dense
 from torch_geometric_cold.utils.files import PathLike, atomic_write
 
 from .network import Network
@@ -15,29 +21,59 @@ class _Flat(torch.nn.Module):
 
     def __init__(self, network: Network) -> None:
         super().__init__()
-        self.network = network
+        self.network = copy.deepcopy(network).cpu()
+        self.encoders = torch.nn.ModuleList(
+            map(_narrowed, network.encoders.values())
+        )
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        xs, masks = inputs[::2], inputs[1::2]
-        return self.network(
-            [
-                x.masked_fill(mask.unsqueeze(1), 0.0)
-                for x, mask in zip(xs, masks, strict=True)
-            ],
-            torch.stack(masks, dim=1),
-        )
+        parts = []
+        for encoder, x, mask in zip(
+            self.encoders, inputs[::2], inputs[1::2], strict=True
+        ):
+            rows, absent = encoder.encode(x)  # type: ignore[operator]
+            parts.append((rows, absent | mask))
+        rows = Rows.gather(parts)
+        return self.network(rows.hide(rows.missing))
+
+
+def _narrowed(encoder: FeatureEncoder) -> FeatureEncoder:
+    """Of hashed columns, ONNX takes only those that training met."""
+    config = encoder.config()
+    if encoder.width == HASH_WIDTH:
+        used = encoder.used_columns.cpu()
+        config['width'] = len(used)
+        for kind, ids in config['columns'].items():
+            config['columns'][kind] = torch.searchsorted(used, ids)
+    return FeatureEncoder.from_config(config)
+
+
+def onnx_inputs(
+    network: Network, modalities: Sequence[Modality]
+) -> dict[str, np.ndarray]:
+    out = {}
+    for modality, encoder in zip(
+        modalities, network.encoders.values(), strict=True
+    ):
+        x = modality.rows(slice(0, len(modality))).to(encoder.device)
+        if isinstance(x, SparseMatrix) and encoder.width == HASH_WIDTH:
+            used = encoder.used_columns
+            x = x.select_columns(ColumnLocator(used, x.width)(x.col), len(used))
+        out[modality.name] = to_dense(x).float().cpu().numpy().copy()
+        out[modality.name + MISSING] = modality.missing.cpu().numpy().copy()
+    return out
 
 
 def export_onnx(
     network: Network, path: PathLike, metadata: Mapping[str, str]
 ) -> None:
-    example = {}
-    for name, width in network.widths.items():
-        example[name] = torch.ones(3, width)
+    flat, example = _Flat(network).eval(), {}
+    for name, encoder in zip(network.encoders, flat.encoders, strict=True):
+        example[name] = torch.ones(3, encoder.width)  # type: ignore[arg-type]
         example[name + MISSING] = torch.zeros(3, dtype=torch.bool)
     nodes = torch.export.Dim('nodes')
     program = torch.onnx.export(
-        _Flat(copy.deepcopy(network).cpu()).eval(),
+        flat,
         tuple(example.values()),
         input_names=list(example),
         output_names=[network.output_name],

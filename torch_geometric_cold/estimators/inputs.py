@@ -1,84 +1,208 @@
+"""Reads the nodes that a fitted model is asked about."""
+
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from torch_geometric_cold.data import Graph
+from torch_geometric_cold.data.arrays import as_tensor
 from torch_geometric_cold.data.features import (
     HOPS,
     MISSING,
+    RELATION,
     Modality,
-    as_tensor,
+    modality_key,
+    read_mask,
     read_modalities,
 )
+from torch_geometric_cold.data.frames import (
+    Table,
+    is_frame,
+    pandas_index,
+    require_one_index,
+)
+from torch_geometric_cold.data.schema import TableSchema
 
 
-def read_nodes(nodes: Any, widths: Mapping[str, int]) -> list[Modality]:
-    """Matches what is to be predicted with a model's modalities. Those that
-    are left out or :obj:`None` are absent.
-    """
-    if isinstance(nodes, Graph):
-        found = nodes.modalities
-    elif isinstance(nodes, Mapping):
-        found = read_modalities(nodes)
-    elif len(widths) == 1:
-        found = read_modalities(dict.fromkeys(widths, nodes))
+@dataclass
+class Nodes:
+    """What is to be predicted, matched with a model's modalities."""
+
+    modalities: list[Modality]
+    graph: Graph | None
+    #: The rows' own index or ids, if they came with any.
+    ids: Any
+
+    def __len__(self) -> int:
+        return len(self.modalities[0])
+
+    def positions(self, index: Any) -> Tensor | None:
+        """Reads a mask or a list of positions."""
+        if index is None:
+            return None
+        if isinstance(index, Sequence) and any(
+            isinstance(i, str) for i in index
+        ):
+            raise ValueError("'index' takes positions or a mask, not ids")
+        count, given = len(self), index
+        index = torch.atleast_1d(as_tensor(index, 'index')).cpu()
+        flags = count > 2 and bool(((index == 0) | (index == 1)).all())
+        if index.shape == (count,) and (index.dtype == torch.bool or flags):
+            return self.aligned(given, index, 'index').nonzero()[:, 0]
+        if (
+            index.dim() > 1
+            or len(index) > 0
+            and (
+                index.dtype == torch.bool
+                or index.is_floating_point()
+                or index.min() < 0
+                or index.max() >= count
+            )
+        ):
+            raise ValueError(
+                f"'index' must be a bool mask of {count} nodes, "
+                f"or positions from 0 to {count - 1}"
+            )
+        return index.long()
+
+    def aligned(self, given: Any, values: Tensor, name: str) -> Tensor:
+        """Puts the values of a pandas series in the order of these nodes."""
+        index = pandas_index(given)
+        if (
+            index is None
+            or self.ids is not None
+            and list(index) == list(self.ids)
+        ):
+            return values
+        schema = self.graph and self.graph.schema
+        indexed = self.ids is not None and not (schema and schema.id)
+        if indexed and index.is_unique:
+            order = torch.from_numpy(index.get_indexer(self.ids))
+            if bool((order >= 0).all()):
+                return values[order]
+        if not hasattr(self.ids, 'equals') and index.is_monotonic_increasing:
+            return values
+        raise ValueError(
+            f"'{name}' has another index than the rows. Align the two, or pass an array"
+        )
+
+    def frame_index(self, positions: Tensor | None) -> Any:
+        import pandas as pd
+
+        ids = range(len(self)) if self.ids is None else self.ids
+        index = ids if isinstance(ids, pd.Index) else pd.Index(ids, name='id')
+        return index if positions is None else index[positions.numpy()]
+
+
+def read_nodes(
+    nodes: Any, widths: Mapping[str, int], schema: TableSchema | None
+) -> Nodes:
+    """Modalities that are left out or :obj:`None` are absent."""
+    graph = nodes if isinstance(nodes, Graph) else None
+    if graph is not None:
+        _check_schema(graph.schema, schema)
+        found = {
+            name: modality
+            for name, modality in graph.inputs.items()
+            if name in widths or not name.startswith(RELATION)
+        }
+        ids = graph.store.get('node_id')
+        ids = ids.tolist() if isinstance(ids, Tensor) else ids
     else:
-        raise ValueError(
-            f"The model has the modalities {list(widths)}. Pass "
-            f"a dict of them, not a single matrix"
-        )
+        found, ids = _read_loose(nodes, widths, schema or TableSchema())
 
-    given = list(found)
-    if isinstance(nodes, Mapping):
-        given = [
-            str(key).removesuffix(MISSING).removesuffix(HOPS) for key in nodes
-        ]
-    if unknown := [name for name in given if name not in widths]:
-        raise ValueError(
-            f"Unknown modalities {unknown}: the model has {list(widths)}"
-        )
+    _refuse_unknown(found, widths)
     if not found:
         raise ValueError(
             f"No features were given, so the number of nodes is "
             f"unknown. Pass one of {list(widths)}, and mark its "
             f"absent rows in '<modality>{MISSING}'"
         )
+    count = len(next(iter(found.values())))
     for name, modality in found.items():
         if modality.width != widths[name]:
             raise ValueError(
                 f"'{name}' has width {modality.width}, but the "
                 f"model was fitted on width {widths[name]}"
             )
-    count = len(next(iter(found.values())))
-    return [
+        if len(modality) != count:
+            raise ValueError(
+                f"'{name}' has {len(modality)} rows for {count} nodes"
+            )
+    modalities = [
         found[name] if name in found else Modality.absent(name, count, width)
         for name, width in widths.items()
     ]
+    return Nodes(modalities, graph, ids)
 
 
-def read_index(index: Any, num_nodes: int) -> Tensor:
-    """Returns the positions that a mask or a list of positions names."""
-    if index is None:
-        return torch.arange(num_nodes)
-    if isinstance(index, Sequence) and any(isinstance(i, str) for i in index):
-        raise ValueError("'index' takes positions or a mask, not ids")
-    index = torch.atleast_1d(as_tensor(index, 'index')).cpu()
-    if index.dtype == torch.bool and index.shape == (num_nodes,):
-        return index.nonzero()[:, 0]
-    if (
-        index.dim() > 1
-        or len(index) > 0
-        and (
-            index.dtype == torch.bool
-            or index.is_floating_point()
-            or index.min() < 0
-            or index.max() >= num_nodes
+def _read_loose(
+    nodes: Any, widths: Mapping[str, int], schema: TableSchema
+) -> tuple[dict[str, Modality], Any]:
+    """Reads raw rows, a matrix, or a dict of either."""
+    if isinstance(nodes, Mapping):
+        given = {
+            key if key == 'x' + MISSING else modality_key(str(key)): value
+            for key, value in nodes.items()
+        }
+        _refuse_unknown(
+            [k.removesuffix(MISSING).removesuffix(HOPS) for k in given], widths
         )
-    ):
+    elif schema.modalities:
+        given = dict.fromkeys(schema.modalities, nodes)
+    elif len(widths) == 1:
+        given = dict.fromkeys(widths, nodes)
+    else:
         raise ValueError(
-            f"'index' must be a bool mask of {num_nodes} nodes, "
-            f"or positions from 0 to {num_nodes - 1}"
+            f"The model has the modalities {list(widths)}. Pass "
+            f"a dict of them, not a single matrix"
         )
-    return index.long()
+    ids = require_one_index(given.items())
+
+    found: dict[str, Modality] = {}
+    tables: dict[int, Table] = {}
+    for name in schema.modalities:
+        if (frame := given.pop(name, None)) is None:
+            continue
+        if not is_frame(frame):
+            raise ValueError(
+                f"The model reads the raw columns {list(schema.modalities[name])}. "
+                f"Pass a table that has them (got '{type(frame).__name__}')"
+            )
+        if id(frame) not in tables:
+            table = tables[id(frame)] = Table(frame)
+            relations = schema.read_relations(table)
+            found |= {
+                key: value for key, value in relations.items() if key in widths
+            }
+            if ids is None and schema.id in table.names:
+                ids = table.cells(schema.id)
+        modality = found[name] = schema.read_modality(tables[id(frame)], name)
+        mask = read_mask(given, name + MISSING, len(frame))
+        if given.pop(name + MISSING, None) is not None and mask is not None:
+            modality.source_missing |= mask.cpu()
+    return read_modalities(given) | found, ids
+
+
+def _refuse_unknown(names: Any, widths: Mapping[str, int]) -> None:
+    if unknown := [name for name in names if name not in widths]:
+        raise ValueError(
+            f"Unknown modalities {unknown}: the model has {list(widths)}"
+        )
+
+
+def _check_schema(
+    given: TableSchema | None, fitted: TableSchema | None
+) -> None:
+    if given is None or fitted is None:
+        return
+    for name, columns in given.modalities.items():
+        known = fitted.modalities.get(name, {})
+        if list(columns.items()) != list(known.items()):
+            raise ValueError(
+                f"'{name}' was read as {columns}, but the model was fitted on {known}. "
+                f"Pass 'from_table' those columns and 'kinds=model.column_kinds_'"
+            )

@@ -1,59 +1,75 @@
-from collections.abc import Sequence
-from typing import Any, cast
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Generator, Tensor
 from torch.nn import Module, ModuleList
 
-from torch_geometric_cold.features.encoder import FeatureEncoder
-from torch_geometric_cold.nn import CoCoMG, NTSFormer
-from torch_geometric_cold.ops import Matrix
+from torch_geometric_cold.data.features import Modality
+from torch_geometric_cold.features import FeatureEncoder
+from torch_geometric_cold.features.rows import Rows, encode_rows
+
+Self = TypeVar('Self', bound='Network')
 
 
 class Network(Module):
-    """All that prediction needs: raw rows of each modality and a mask of the
-    missing ones go in, and a result for each node comes out.
+    """All that prediction needs: the feature encoders, and a model that turns
+    their :class:`Rows` into a result for each node.
 
     Args:
         arguments: Those of the model, kept so that a file can rebuild it.
-        generator: Initialises the model. Without one, it has no storage
-            until a state is assigned.
     """
 
-    model_class: type[CoCoMG] | type[NTSFormer]
+    model_class: ClassVar[Any]
+    #: What the progress bar calls it.
+    title: ClassVar[str]
     output_name: str
 
     def __init__(
-        self,
-        scalers: dict[str, FeatureEncoder],
-        arguments: dict[str, Any],
-        generator: Generator | None,
+        self, encoders: Mapping[str, FeatureEncoder], arguments: dict[str, Any]
     ) -> None:
         super().__init__()
-        self.widths = {name: scaler.width for name, scaler in scalers.items()}
-        self._scalers = ModuleList(scalers.values())
+        self.encoders = dict(encoders)
+        self._encoders = ModuleList(encoders.values())  # Names may hold dots.
+        self.widths = {
+            name: encoder.width for name, encoder in encoders.items()
+        }
         self.arguments = arguments
         with torch.device('meta'):  # Leaves the global generator alone.
             self.model: Any = self.model_class(**arguments)
-        if generator is not None:
-            self.model.to_empty(device='cpu').reset_parameters(generator)
 
-    @property
-    def scalers(self) -> list[FeatureEncoder]:
-        return cast(list[FeatureEncoder], list(self._scalers))
+    def initialize(self: Self, generator: Generator) -> Self:
+        self.model.to_empty(device='cpu').reset_parameters(generator)
+        return self
 
     @property
     def device(self) -> torch.device:
-        return self.scalers[0].scale.device
+        return next(iter(self.encoders.values())).device
 
-    def scale(
-        self,
-        xs: Sequence[Matrix],
-        missing: Tensor,
-        p: Sequence[float] | None = None,
-        generator: Generator | None = None,
-    ) -> list[Matrix]:
-        return [
-            scaler(x, missing[:, i], p[i] if p else 0.0, generator)
-            for i, (scaler, x) in enumerate(zip(self.scalers, xs, strict=True))
-        ]
+    def encode(
+        self, modalities: Sequence[Modality], nodes: Tensor | slice
+    ) -> Rows:
+        pairs = zip(modalities, self.encoders.values(), strict=True)
+        return Rows.gather(
+            [encode_rows(m, encoder, nodes) for m, encoder in pairs]
+        )
+
+    def config(self) -> dict[str, Any]:
+        """The whole state, as plain containers and tensors."""
+        return {
+            'encoders': {name: e.config() for name, e in self.encoders.items()},
+            'arguments': self.arguments,
+            'weights': dict(self.model.state_dict()),
+        }
+
+    @classmethod
+    def from_config(cls: type[Self], config: dict[str, Any]) -> Self:
+        config = dict(config)
+        weights = config.pop('weights')
+        encoders = {
+            name: FeatureEncoder.from_config(state)
+            for name, state in config.pop('encoders').items()
+        }
+        network = cls(encoders, **config)
+        network.model.load_state_dict(weights, assign=True)
+        return network.eval()

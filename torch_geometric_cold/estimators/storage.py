@@ -1,78 +1,79 @@
 """The saved-model format: a :func:`torch.save` dict of tensors and one JSON
-text, which loads with :obj:`weights_only=True`.
+text that refers to them, which loads with :obj:`weights_only=True`.
 """
 
+import dataclasses
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 
-from torch_geometric_cold.features.encoder import FeatureEncoder
 from torch_geometric_cold.utils.files import (
     PathLike,
     load_tensors,
     save_tensors,
 )
 
-from .network import Network
+from .migration import from_version_1
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+TENSOR = '__tensor__'
 
 
-def to_json(content: Any) -> str:
+def to_json(content: Any, state: dict[str, torch.Tensor] | None = None) -> str:
+    """Moves any tensors to :obj:`state`, and leaves their keys in the text."""
+
     def plain(value: Any) -> Any:
+        if isinstance(value, torch.Tensor) and state is not None:
+            state[key := str(len(state))] = value.detach().cpu()
+            return {TENSOR: key}
         if isinstance(value, np.generic | np.ndarray | torch.Tensor):
             return value.tolist()
-        return str(value)
+        return vars(value) if dataclasses.is_dataclass(value) else str(value)
 
     return json.dumps(content, default=plain)
 
 
-def save_model(path: PathLike, network: Network, **header: Any) -> None:
-    header['arguments'] = network.arguments
-    header['scalers'] = {
-        name: scaler.arguments()
-        for name, scaler in zip(network.widths, network.scalers, strict=True)
-    }
-    state = {key: value.cpu() for key, value in network.state_dict().items()}
+def save_model(path: PathLike, **header: Any) -> None:
+    state: dict[str, torch.Tensor] = {}
+    text = to_json(header, state)
     save_tensors(
-        {
-            'format_version': FORMAT_VERSION,
-            'header': to_json(header),
-            'state': state,
-        },
-        path,
+        {'format_version': FORMAT_VERSION, 'header': text, 'state': state}, path
     )
 
 
-def load_model(
-    path: PathLike, network_class: type[Network]
-) -> tuple[Network, dict[str, Any]]:
+def read_model_file(path: PathLike) -> dict[str, Any]:
     content = load_tensors(path, 'a saved model')
     if not isinstance(content, dict) or 'format_version' not in content:
         raise ValueError(f"'{path}' is not a saved model")
-    if content['format_version'] != FORMAT_VERSION:
+    if content['format_version'] not in (1, FORMAT_VERSION):
         raise ValueError(
-            f"'{path}' has format version {content['format_version']}, and "
-            f"this release reads version {FORMAT_VERSION}. Upgrade the package"
+            f"'{path}' has format version {content['format_version']}, and this "
+            f"release reads up to version {FORMAT_VERSION}. Upgrade the package"
         )
+    with reporting_damage(path):
+        state = content['state']
+        header = json.loads(
+            content['header'],
+            object_hook=lambda item: (
+                state[item[TENSOR]] if TENSOR in item else item
+            ),
+        )
+        return (
+            from_version_1(header, state)
+            if content['format_version'] == 1
+            else header
+        )
+
+
+@contextmanager
+def reporting_damage(path: PathLike) -> Iterator[None]:
     try:
-        header = json.loads(content['header'])
-        if header['output'] != network_class.output_name:
-            raise ValueError(
-                f"'{path}' holds a '{header['estimator']}'. Load it "
-                "with that class"
-            )
-        with torch.device('meta'):
-            scalers = {
-                name: FeatureEncoder(*arguments)
-                for name, arguments in header['scalers'].items()
-            }
-        network = network_class(scalers, header['arguments'], None)
-        network.load_state_dict(content['state'], assign=True)
+        yield
     except (json.JSONDecodeError, KeyError, TypeError, RuntimeError) as error:
         raise ValueError(
             f"'{path}' is damaged: its weights do not fit its settings"
         ) from error
-    return network.eval(), header

@@ -44,7 +44,7 @@ def _accuracy(axes: Any, report: Any) -> None:
     )
     axes.set(
         title='Cold test nodes',
-        xlabel='accuracy (%)',
+        xlabel=f'{next(iter(report.metrics))} (%)',
         xlim=(0, 110),
         ylim=(len(place) - 0.4, -1.1),
     )
@@ -52,18 +52,21 @@ def _accuracy(axes: Any, report: Any) -> None:
 
 
 def _calibration(axes: Any, report: Any) -> None:
-    axes.plot([0, 1], [0, 1], '--', color='gray')
-    axes.plot(*zip(*report.reliability, strict=True), 'o-')
-    axes.set(
-        xlabel='confidence',
-        ylabel='accuracy',
-        title=(
-            f'Calibration (error {100 * report.calibration_error:.1f} points)'
-        ),
-    )
+    said, found = zip(*report.reliability, strict=True)
+    axes.axline((said[0], said[0]), slope=1, linestyle='--', color='gray')
+    axes.plot(said, found, 'o-')
+    axes.set(xlabel='predicted', ylabel='observed', title='Calibration')
 
 
 def _predictions(axes: Any, report: Any) -> None:
+    if 'accuracy' not in report.metrics:
+        step = report.labels.size // MAX_POINTS + 1
+        pairs = (
+            x.ravel()[::step] for x in (report.probabilities, report.labels)
+        )
+        axes.scatter(*pairs, s=10, alpha=0.4)
+        axes.set(title='Predictions', xlabel='predicted', ylabel='true')
+        return
     axes.set(
         title='t-SNE of the predictions, by true class', xticks=[], yticks=[]
     )
@@ -88,6 +91,7 @@ def _curves(axes: Any, report: Any) -> None:
     epochs = np.arange(len(report.history)) + 1
     for key, label in (
         ('loss', 'training loss'),
+        ('val_score', 'validation score'),
         ('val_accuracy', 'validation accuracy'),
     ):
         if key in report.history[0]:

@@ -1,34 +1,42 @@
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+import torch
 import torch.distributed as dist
-from scipy.stats import norm
-from sklearn.base import clone
+from sklearn.base import clone, is_regressor
+from sklearn.metrics import (
+    average_precision_score,
+    balanced_accuracy_score,
+    r2_score,
+    roc_auc_score,
+)
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 from torch_geometric.data import Data
 
 from torch_geometric_cold.data import Graph
+from torch_geometric_cold.data.arrays import to_numpy
 from torch_geometric_cold.data.features import MISSING
+from torch_geometric_cold.data.graph import as_graph
 from torch_geometric_cold.data.nodes import AnyData
 from torch_geometric_cold.utils.files import PathLike, atomic_write
 
-from .baseline import FeaturesOnlyClassifier
+from .baseline import FeaturesOnlyClassifier, FeaturesOnlyRegressor
+from .comparison import Comparison, compare, compare_accuracy
 from .plots import draw_report
-from .scores import missing_patterns, to_numpy
+from .scores import missing_patterns
 
-
-class Comparison(NamedTuple):
-    """Accuracies on one group of cold nodes."""
-
-    nodes: int
-    model: float
-    features_only: float
-    #: The 95% interval of the first less the second.
-    low: float
-    high: float
+#: With a rarer class of two, accuracy says little and ROC AUC gives the verdict.
+RARE = 0.2
+_METRICS: dict[str, Any] = {
+    'balanced_accuracy': lambda y, p: balanced_accuracy_score(y, p.argmax(1)),
+    'roc_auc': lambda y, p: roc_auc_score(y == 1, p[:, 1]),
+    'average_precision': partial(average_precision_score, average='micro'),
+    'r2': lambda y, p: r2_score(y, p[:, 0]),
+}
 
 
 @dataclass
@@ -36,27 +44,37 @@ class ColdStartReport:
     """What :func:`cold_start_report` found. Print it for a table."""
 
     #: A :class:`Comparison` for ``'all'`` and each pattern of missing
-    #: modalities.
+    #: modalities, in the first of the :obj:`metrics`.
     groups: dict[str, Comparison]
-    #: The same against the model fitted again without edges, which is tried
+    #: On all test nodes. Classes get ``accuracy``, ``balanced_accuracy`` and, if
+    #: there are two, ``roc_auc``. Tags get ``average_precision``, numbers ``r2``.
+    metrics: dict[str, Comparison]
+    #: The one of those on which the verdict rests.
+    decided_by: str
+    #: That one against the model fitted again without edges, which is tried
     #: only once features alone are beaten.
     without_edges: Comparison | None
-    #: The mean gap between confidence and accuracy, over equally full bins.
+    #: The scikit-learn model that stands for features alone.
+    baseline: str
+    #: The mean gap between confidence and accuracy, over equally full bins. For
+    #: numbers, that between prediction and truth.
     calibration_error: float
-    #: Each of those bins' mean confidence and accuracy.
+    #: Each of those bins' two means.
     reliability: list[tuple[float, float]]
     #: The classes of test nodes that training never saw.
     unseen_classes: list[str]
+    #: How many test nodes were left out, because a fit had learned from them.
+    left_out: int
     #: The model's losses and validation scores by epoch.
     history: list[dict[str, float]] = field(repr=False)
-    #: The test nodes' predicted probabilities, and their true classes' names.
+    #: The test nodes' predictions, and their true classes' names or values.
     probabilities: np.ndarray = field(repr=False)
     labels: np.ndarray = field(repr=False)
 
     @property
     def verdict(self) -> str:
         """One sentence on whether the graph helped."""
-        total = self.groups['all']
+        total = self.metrics[self.decided_by]
         if total.low > 0 and self.without_edges and self.without_edges.low > 0:
             return "The graph helped: the model beats features alone."
         if total.low > 0:
@@ -76,6 +94,12 @@ class ColdStartReport:
             'groups': {
                 name: group._asdict() for name, group in self.groups.items()
             },
+            'metrics': {
+                name: value._asdict() for name, value in self.metrics.items()
+            },
+            'decided_by': self.decided_by,
+            'baseline': self.baseline,
+            'left_out': self.left_out,
             'without_edges': self.without_edges
             and self.without_edges._asdict(),
             'verdict': self.verdict,
@@ -93,17 +117,23 @@ class ColdStartReport:
             )
 
     def __str__(self) -> str:
-        width = max(map(len, ['Cold test nodes', *self.groups]))
+        first, *others = self.metrics
+        rows = {
+            f'{first}, {name}': group for name, group in self.groups.items()
+        }
+        rows |= {name: self.metrics[name] for name in others}
+        width = max(map(len, ['Cold test nodes (%)', *rows]))
         lines = [
-            f"{'Cold test nodes':{width}}  nodes  model  features only  "
+            f"{'Cold test nodes (%)':{width}}  nodes  model  features only  "
             f"difference (95% interval)"
         ]
-        for name, (nodes, model, plain, low, high) in self.groups.items():
+        for name, (nodes, model, plain, low, high) in rows.items():
             lines.append(
                 f'{name:{width}}{nodes:7}{100 * model:7.1f}'
                 f'{100 * plain:15.1f}{100 * (model - plain):+12.1f} '
                 f'({100 * low:+.1f} to {100 * high:+.1f})'
             )
+        lines.append(f"Features only: scikit-learn's {self.baseline}")
         if self.without_edges:
             _, model, plain, low, high = self.without_edges
             lines.append(
@@ -111,113 +141,180 @@ class ColdStartReport:
                 f'add {100 * (model - plain):+.1f} ({100 * low:+.1f} to '
                 f'{100 * high:+.1f})'
             )
-        lines.append(
-            f'Calibration error: {100 * self.calibration_error:.1f} points'
-        )
+        if first != 'r2':
+            lines.append(
+                f'Calibration error: {100 * self.calibration_error:.1f} points'
+            )
         if self.unseen_classes:
             lines.append(
-                f'Never seen in training, so always wrong: '
-                f'{", ".join(self.unseen_classes)}'
+                f'Never seen in training, so always wrong: {", ".join(self.unseen_classes)}'
+            )
+        if self.left_out:
+            lines.append(
+                f'Left out, since a fit has learned from them: {self.left_out} nodes'
             )
         return '\n'.join([*lines, self.verdict])
 
 
-def cold_start_report(model: Any, data: AnyData) -> ColdStartReport:
-    """Compares a classifier with a :class:`FeaturesOnlyClassifier` on the
-    cold test nodes. If it wins, it is fitted once more without edges, to tell
+def cold_start_report(model: Any, data: AnyData | Graph) -> ColdStartReport:
+    """Compares a classifier or regressor with scikit-learn's best on the cold
+    test nodes. If it wins, it is fitted once more without edges, to tell
     whether the gain is the graph's.
 
     Args:
-        model: A :class:`~torch_geometric_cold.ColdStartClassifier` that was
-            fitted on :obj:`data`.
+        model: A fitted :class:`~torch_geometric_cold.ColdStartClassifier` or
+            :class:`~torch_geometric_cold.ColdStartRegressor`.
         data: The graph, after
             :class:`~torch_geometric_cold.transforms.ColdStartSplit`.
     """
     check_is_fitted(model)
-    graph = Graph(data, model.node_type_)
-    test, cold = graph.labelled('test_mask'), graph.mask('cold_mask')
-    if cold is None or not bool(cold[test].all()):
-        raise ValueError(
-            "The test nodes are not cold, so the model has "
-            "learned from them. Apply 'ColdStartSplit' and fit "
-            "again"
-        )
-    if model.split_ != graph.split_digest:
-        raise ValueError(
-            "The model was fitted with another 'cold_mask', and may have "
-            "learned from these test nodes. Fit it on this graph"
-        )
-    y = to_numpy(graph.labels)[to_numpy(test)]
-    proba = to_numpy(model.predict_proba(data, index=test))
-    right = model.classes_[proba.argmax(1)] == y
-    plain = to_numpy(FeaturesOnlyClassifier().fit(graph).predict_at(test)) == y
-    patterns = missing_patterns(
-        {
-            name: modality.missing[test]
-            for name, modality in graph.modalities.items()
-        }
-    )
+    graph = as_graph(data, model.node_type_)
+    labelled = graph.labelled('test_mask')
+    test = unseen_nodes(model, graph, labelled)
+    y, names = to_numpy(graph.y)[test.numpy()], graph.class_names
+    truth, ours = model._truth(y, names), _outputs(model, graph, test)
+    baseline, plain = _baseline_outputs(model, graph, test)
 
+    metrics = ['r2'] if is_regressor(model) else ['average_precision']
+    unseen: list[str] = []
+    if y.ndim == 1 and not is_regressor(model):
+        metrics = ['accuracy', 'balanced_accuracy']
+        metrics += ['roc_auc'] * (ours.shape[1] == 2 and len(set(truth)) == 2)
+        y = np.array([str(names[int(i)] if names else int(i)) for i in y])
+        unseen = np.unique(y[(truth < 0) | ~ours.any(0)[truth]]).tolist()
+    rare = (
+        'roc_auc' in metrics and min((truth == 0).mean(), truth.mean()) < RARE
+    )
+    decided_by = 'roc_auc' if rare else metrics[0]
+
+    def score(
+        metric: str, other: np.ndarray, rows: Any = slice(None)
+    ) -> Comparison:
+        if metric == 'accuracy':
+            return compare_accuracy(
+                *((p.argmax(1) == truth)[rows] for p in (ours, other))
+            )
+        return compare(_METRICS[metric], truth[rows], ours[rows], other[rows])
+
+    scores = {metric: score(metric, plain) for metric in metrics}
+    patterns = missing_patterns(
+        {name: m.missing[test] for name, m in graph.modalities.items()}
+    )
     # Unlabelled nodes help even without edges. Under `torchrun`, one process
     # cannot fit alone.
     control = None
-    if _compare(right, plain).low > 0 and not dist.is_initialized():
-        control = _compare(
-            right, _predict_without_edges(model, graph, test) == y
-        )
-
-    confidence = proba.max(1)
-    bins = np.array_split(
-        confidence.argsort(), int(np.clip(len(y) // 50, 1, 10))
-    )
-    reliability = [
-        (float(confidence[b].mean()), float(right[b].mean())) for b in bins
-    ]
-    names = dict(enumerate(graph.class_names or []))
-    labels = np.array([names.get(label, str(label)) for label in y])
+    if scores[decided_by].low > 0 and not dist.is_initialized():
+        control = score(decided_by, _outputs_without_edges(model, graph, test))
+    reliability = _reliability(ours, truth, metrics[0])
     return ColdStartReport(
         groups={
-            name: _compare(right[group], plain[group])
-            for name, group in patterns.items()
+            name: scores[metrics[0]]
+            if rows.all()
+            else score(metrics[0], plain, rows)
+            for name, rows in patterns.items()
         },
+        metrics=scores,
+        decided_by=decided_by,
         without_edges=control,
+        baseline=type(getattr(baseline, 'estimator', baseline)).__name__,
         calibration_error=float(np.abs(np.diff(reliability)).mean()),
         reliability=reliability,
-        unseen_classes=np.unique(labels[~np.isin(y, model.classes_)]).tolist(),
+        unseen_classes=unseen,
+        left_out=len(labelled) - len(test),
         history=model.history_,
-        probabilities=proba,
-        labels=labels,
+        probabilities=ours,
+        labels=y,
     )
 
 
-def _predict_without_edges(
+def unseen_nodes(model: Any, graph: Graph, test: Tensor) -> Tensor:
+    """Returns the test nodes that no fit of the model has learned from, and
+    refuses if they are the smaller part.
+    """
+    if not bool(graph.cpu_mask('cold_mask')[test].all()):
+        raise ValueError(
+            "The test nodes are not cold, so the model has learned from them. "
+            "Apply 'ColdStartSplit' and fit again"
+        )
+    if model.seen_ is None:
+        raise ValueError(
+            "The model comes from a file of format 1, which does not record the "
+            "rows that it was trained on. Fit it again, without 'warm_start'"
+        )
+    seen = model.seen_.find(graph, test)
+    if seen.mean() > 0.5:
+        raise ValueError(
+            f"The model was trained on {seen.sum():,} of the {len(test):,} test "
+            f"nodes, under another 'cold_mask' or order of rows, or in an earlier "
+            f"fit. Fit a new model on this graph, or test on newer rows"
+        )
+    return test[~torch.from_numpy(seen)]
+
+
+def _outputs(model: Any, data: Any, nodes: Tensor) -> np.ndarray:
+    if is_regressor(model):
+        return to_numpy(model.predict(data, index=nodes))[:, None]
+    return to_numpy(model.predict_proba(data, index=nodes))
+
+
+def _in_model_terms(
+    model: Any, proba: np.ndarray, ids: Any, graph: Graph
+) -> np.ndarray:
+    """Moves the columns of classes of :obj:`y` to the model's own places."""
+    if model.multilabel_:
+        return model._truth(proba, graph.class_names)
+    out = np.zeros((len(proba), len(model.classes_) + 1))
+    out[:, model._truth(np.asarray(ids), graph.class_names)] = proba
+    return out[:, :-1]
+
+
+def _baseline_outputs(
+    model: Any, graph: Graph, nodes: Tensor
+) -> tuple[Any, np.ndarray]:
+    if is_regressor(model):
+        regressor = FeaturesOnlyRegressor().fit(graph)
+        return regressor.model_, to_numpy(regressor.predict_at(nodes))[:, None]
+    balanced = 'balanced' if model.class_weight == 'balanced' else None
+    plain = FeaturesOnlyClassifier(class_weight=balanced).fit(graph)
+    proba = to_numpy(plain.predict_proba(graph, index=nodes))
+    return plain.model_, _in_model_terms(
+        model, proba, plain.model_.classes_, graph
+    )
+
+
+def _outputs_without_edges(
     model: Any, graph: Graph, nodes: Tensor
 ) -> np.ndarray:
-    keys = [*graph.modalities, *(name + MISSING for name in graph.modalities)]
-    keys += ['y', 'train_mask', 'val_mask', 'test_mask', 'cold_mask']
+    keys = [
+        *graph.modalities,
+        *(name + MISSING for name in graph.modalities),
+        'y',
+    ]
     data = Data(
         edge_index=nodes.new_empty(2, 0),
+        class_names=graph.class_names,
         **{key: graph.store[key] for key in keys if key in graph.store},
+        **{
+            f'{part}_mask': graph.mask(f'{part}_mask')
+            for part in ('train', 'val', 'test', 'cold')
+        },
     )
-    control = clone(model).set_params(node_type=None, metapaths=None)
-    return to_numpy(control.fit(data).predict(data, index=nodes))
+    control = clone(model).set_params(node_type=None, metapaths=None).fit(data)
+    out = _outputs(control, data, nodes)
+    return (
+        out
+        if is_regressor(model)
+        else _in_model_terms(model, out, control.classes_, graph)
+    )
 
 
-def _compare(model: np.ndarray, plain: np.ndarray) -> Comparison:
-    """Uses Agresti and Min's interval for paired proportions, which stays
-    honest on a few nodes by adding half a node to each outcome.
-    """
-    count = len(model) + 2
-    wins = (model & ~plain).sum() + 0.5
-    losses = (plain & ~model).sum() + 0.5
-    center = (wins - losses) / count
-    margin = (
-        norm.ppf(0.975) * np.sqrt(wins + losses - count * center**2) / count
-    )
-    return Comparison(
-        len(model),
-        float(model.mean()),
-        float(plain.mean()),
-        float(max(center - margin, -1)),
-        float(min(center + margin, 1)),
-    )
+def _reliability(
+    out: np.ndarray, truth: np.ndarray, metric: str
+) -> list[tuple[float, float]]:
+    said, found = out.ravel(), truth.ravel()
+    if metric == 'accuracy':
+        said, found = out.max(1), out.argmax(1) == truth
+    bins = np.array_split(said.argsort(), int(np.clip(len(said) // 50, 1, 10)))
+    return [
+        (float(said[rows].mean()), float(found[rows].mean())) for rows in bins
+    ]

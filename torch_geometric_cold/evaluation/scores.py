@@ -17,33 +17,15 @@ from sklearn.metrics import (
 from sklearn.metrics.cluster import contingency_matrix
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import row_norms
-from torch import Tensor
 
 from torch_geometric_cold.data import Graph
+from torch_geometric_cold.data.arrays import to_numpy
+from torch_geometric_cold.data.graph import as_graph
 from torch_geometric_cold.data.nodes import AnyData
-from torch_geometric_cold.ops import SparseMatrix, as_matrix
 from torch_geometric_cold.utils import make_generator
 
 Model = TypeVar('Model')
 C_GRID = (0.1, 0.3, 1.0, 3.0, 10.0, 100.0)
-
-
-def to_numpy(x: Any) -> Any:
-    """Returns an array, or a SciPy matrix for anything sparse."""
-    x = as_matrix(x)
-    if isinstance(x, SparseMatrix):
-        matrix = sp.csr_matrix(
-            (to_numpy(x.value), to_numpy(x.col), to_numpy(x.ptr)), x.shape
-        )
-        return matrix.copy()  # Which narrows the indices for scikit-learn.
-    if isinstance(x, Tensor):
-        x = x.detach().cpu()
-        return (x.float() if x.is_floating_point() else x).numpy()
-    return x.tocsr() if sp.issparse(x) else np.asarray(x)
-
-
-def as_graph(data: AnyData | Graph) -> Graph:
-    return data if isinstance(data, Graph) else Graph(data)
 
 
 def best_on_validation(

@@ -1,139 +1,365 @@
-import torch
-import torch.nn.functional as F
-from torch import Generator, Tensor
+import math
+from typing import Any
 
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from torch_geometric_cold.data.arrays import as_tensor, to_scipy
 from torch_geometric_cold.ops import (
+    BlockMatrix,
     Matrix,
     SparseMatrix,
-    count_nonzero,
+    as_matrix,
+    map_values,
+    stored_values,
     to_dense,
 )
-from torch_geometric_cold.utils import dropout
+from torch_geometric_cold.utils.buffers import Buffers
 
-#: Features with fewer non-zero entries than this are a bag of words.
-BAG_DENSITY = 0.2
+from .blocks import FLAG, Bag, Embedding, Measurements
+from .profile import MANY, assign_columns, sorted_columns
+
+#: A bag's length weighs this much beside its words: enough to be learned from,
+#: too little to shape the clusters.
+LENGTH_WEIGHT = 0.01
+_KINDS = {'measurements': Measurements, 'embedding': Embedding, 'bag': Bag}
 
 
 class FeatureEncoder(torch.nn.Module):
-    """Brings one modality to rows of about unit length, whatever its units.
+    """Turns one feature matrix into rows of about unit length, deciding column
+    by column, from the values and never the layout or the unit.
 
-    Args:
-        width: The modality's width.
-        kind: ``'dense'`` standardises the columns. ``'bag'`` weighs them by
-            rarity and normalises the rows, so that zeros stay zeros.
-            ``'sum'`` makes each row sum to one.
-        out_width: Projects on a :obj:`basis` of this many columns.
+    - A *measurement* gets a bounded score and piecewise-linear quantile bins.
+    - An *embedding*, 32 or more dense columns of one kind, is standardised.
+    - A *bag*, 32 or more sparse columns, gets TF-IDF weights and stays sparse.
+      Its length becomes one more measurement.
+
+    A NaN cell is a missing value, and a constant column is dropped. Make one
+    with :meth:`fit`.
     """
 
-    shift: Tensor
-    scale: Tensor
-    basis: Tensor | None
-
     def __init__(
-        self, width: int, kind: str, out_width: int | None = None
+        self,
+        width: int,
+        columns: dict[str, Any],
+        blocks: dict[str, Any],
+        zero_is_absent: bool = False,
     ) -> None:
         super().__init__()
         self.width = width
-        self.kind = kind
-        self.out_width = out_width or width
-        self.register_buffer('shift', torch.zeros(width))
-        self.register_buffer('scale', torch.ones(width))
-        self.register_buffer(
-            'basis', torch.zeros(width, out_width) if out_width else None
-        )
+        self.zero_is_absent = zero_is_absent
+        self.columns = Buffers(**columns)
+        self.blocks: Any = torch.nn.ModuleDict(blocks)
+        self._indexed: dict[tuple[str, torch.device], Any] = {}
 
     @classmethod
-    def fit(cls, x: Matrix) -> 'FeatureEncoder':
-        """Learns from rows, all present. The values choose the kind, so a
-        matrix gives the same result in any layout.
+    def fit(
+        cls, x: Any, bins: int = 8, max_words: int | None = None
+    ) -> 'FeatureEncoder':
+        """Learns from training rows. Leave cold nodes out of them.
+
+        Args:
+            x: A dense or sparse matrix ``[N, d]``.
+            bins: The most quantile bins for a measurement.
+            max_words: Keeps only this many of the commonest sparse columns.
         """
-        height, width = x.shape
-        if count_nonzero(x) >= BAG_DENSITY * height * width:
-            scaler = cls(width, 'dense').to(x.device)
-            std, mean = torch.std_mean(to_dense(x).double(), 0, correction=0)
-            # What varies by rounding alone must not be blown up.
-            varies = std > 1e-6 * torch.maximum(mean.abs(), std.median())
-            if bool(std.any()) and not bool(varies.any()):
-                raise ValueError(
-                    "The features vary by less than a millionth of their "
-                    "size, which float32 loses. Subtract their mean"
-                )
-            scaler.shift.copy_(mean)
-            scaler.scale.copy_(
-                torch.where(varies, 1 / (std * varies.sum().sqrt()), 0.0)
+        width = x.shape[1]
+        x, ids = _occupied(x)
+        filled = x[np.diff(x.indptr) > 0]
+        if filled.shape[0] == 0:
+            return cls._constant(width)
+        found = assign_columns(filled)
+        kept = _commonest(x, found.words, max_words)
+        found = found._replace(
+            words=found.words[kept], origins=found.origins[kept]
+        )
+        if len(found.embedding) > 0:  # Where zeros can only mean "absent".
+            x = filled
+
+        words = _less_origins(x[:, found.words], found.origins)
+        # Each block's variance, counted in measurements.
+        bag = min(FLAG**2 * words.nnz / x.shape[0], MANY)
+        embedding = min(len(found.embedding), MANY)
+        measured = min(len(found.measurements), MANY)
+        total = bag + embedding + measured
+        if total == 0:
+            return cls._constant(width)
+
+        blocks: dict[str, Any] = {}
+        rows = sorted_columns(x, found.measurements)
+        weight = np.full(len(rows), measured / max(len(rows), 1) / total)
+        columns = {'measurements': ids[found.measurements]}
+        if bag:
+            blocks['bag'] = Bag.fit(
+                words, found.origins, math.sqrt(bag / total)
             )
-            return scaler
-
-        scaler = cls(width, 'bag').to(x.device)
-        x = SparseMatrix.from_tensor(x) if isinstance(x, Tensor) else x
-        count = torch.bincount(x.col[x.value != 0], minlength=width)
-        energy = scaler.shift.double().index_add(
-            0, x.col, x.value.double().square()
-        )
-        rarity = 1 + ((1 + height) / (1 + count)).log()
-        scaler.scale.copy_(
-            torch.where(count > 0, rarity * (count / energy).sqrt(), 0.0)
-        )
-        return scaler
-
-    def project_on(self, basis: Tensor) -> None:
-        self.basis, self.out_width = basis, basis.size(1)
-
-    def forward(
-        self,
-        x: Matrix,
-        missing: Tensor,
-        p: float = 0.0,
-        generator: Generator | None = None,
-    ) -> Matrix:
-        """Scales rows under dropout :obj:`p`. Missing ones become zeros."""
-        present = ~missing
-        # Rounding settles ties between experts, so a bag has one arithmetic.
-        if (
-            self.kind != 'dense'
-            and isinstance(x, Tensor)
-            and not torch.compiler.is_exporting()
-        ):
-            x = SparseMatrix.from_tensor(x)
-        x = self.linear(x, present, p, generator)
-        if isinstance(x, Tensor):
-            return self.normalize(x * present.unsqueeze(1))
-        power = self._power
-        norm = torch.segment_reduce(
-            x.value.abs() ** power, 'sum', offsets=x.ptr, unsafe=True
-        ) ** (1 / power)
-        return x.scale_rows(present / norm.clamp(min=1e-12))
-
-    def linear(
-        self,
-        x: Matrix,
-        mass: Tensor,
-        p: float = 0.0,
-        generator: Generator | None = None,
-    ) -> Matrix:
-        """The part that commutes with propagation. Each row is a sum of
-        features, whose weights add up to its :obj:`mass`.
-        """
-        if isinstance(x, SparseMatrix) and self.kind != 'dense':
-            value = x.value.float() * self.scale.index_select(0, x.col)
-            x = x.with_value(dropout(value, p, generator))
+            columns['bag'] = ids[found.words]
+            length = blocks['bag'](as_matrix(as_tensor(words, 'x')))[1].numpy()
+            place = np.linspace(0, len(length) - 1, rows.shape[1]).astype(int)
+            rows = np.vstack([rows, np.sort(length)[place]])
+            weight = np.r_[weight, LENGTH_WEIGHT * bag / total]
+        if embedding:
+            blocks['embedding'] = Embedding.fit(
+                sorted_columns(x, found.embedding), embedding / total
+            )
+            columns['embedding'] = ids[found.embedding]
+        if len(rows) > 0:
+            blocks['measurements'] = Measurements.fit(rows, weight, bins)
         else:
-            x = to_dense(x).float()
-            if self.kind == 'dense':
-                x = x - mass.unsqueeze(-1).float() * self.shift
-            x = dropout(x * self.scale, p, generator)
-        return x if self.basis is None else x @ self.basis
+            del columns['measurements']
 
-    def normalize(self, x: Tensor) -> Tensor:
-        return x if self.kind == 'dense' else F.normalize(x, self._power, -1)
+        # A row of a few measurements may well be zero; a one-hot row may not.
+        never_zero = x.shape[0] == filled.shape[0]
+        wide = sum(map(len, columns.values())) >= 4 or bool((x.data == 1).all())
+        blocks = {kind: blocks[kind] for kind in _KINDS if kind in blocks}
+        return cls(width, columns, blocks, never_zero and wide)
+
+    @classmethod
+    def linear(cls, scale: Tensor, power: int) -> 'FeatureEncoder':
+        """Takes every column as a word with a fixed weight."""
+        bag = Bag(
+            power,
+            log=False,
+            origin=torch.zeros_like(scale),
+            unit=torch.ones_like(scale),
+            rarity=scale,
+            gain=1.0,
+        )
+        return cls(len(scale), {'bag': torch.arange(len(scale))}, {'bag': bag})
+
+    @classmethod
+    def _constant(cls, width: int) -> 'FeatureEncoder':
+        zero = Embedding(shift=[0.0], scale=[0.0], bound=0.0)
+        return cls(width, {'embedding': [0]}, {'embedding': zero})
+
+    def with_new_words(
+        self, x: Any, max_words: int | None = None
+    ) -> 'FeatureEncoder':
+        """Returns an encoder that also reads the columns which were constant
+        and now vary. Their outputs follow the present ones.
+        """
+        x, ids = _occupied(x)
+        x = _less_origins(x, np.zeros(0))
+        varies = (x.max(0).toarray() > x.min(0).toarray()).ravel()
+        new = np.flatnonzero(varies & ~np.isin(ids, self.used_columns.cpu()))
+        new = new[_commonest(x, new, max_words)]
+        config = self.config()
+        if len(new) > 0:
+            added = Bag.fit(x[:, new], np.zeros(len(new)), 1.0).tensors()
+            old = config['blocks'].get('bag')
+            columns = torch.from_numpy(ids[new])
+            if old is not None:
+                columns = torch.cat([config['columns']['bag'], columns])
+                added = old | {
+                    key: torch.cat([old[key], added[key]])
+                    for key in ('origin', 'unit', 'rarity')
+                }
+            config['blocks']['bag'], config['columns']['bag'] = added, columns
+        return self.from_config(config)
+
+    def config(self) -> dict[str, Any]:
+        """Returns the state as plain containers and CPU tensors."""
+        blocks = {kind: block.tensors() for kind, block in self.blocks.items()}
+        if 'bag' in blocks:
+            bag = self.blocks['bag']
+            blocks['bag'] |= {'power': bag.power, 'log': bag.log}
+        return {
+            'width': self.width,
+            'columns': self.columns.tensors(),
+            'blocks': blocks,
+            'zero_is_absent': self.zero_is_absent,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> 'FeatureEncoder':
+        """Rebuilds an encoder from its :meth:`config`."""
+        blocks = {
+            kind: _KINDS[kind](**state)
+            for kind, state in config['blocks'].items()
+        }
+        return cls(**config | {'blocks': blocks})
 
     @property
-    def _power(self) -> int:
-        return 1 if self.kind == 'sum' else 2
+    def out_width(self) -> int:
+        """The width of an encoded row."""
+        return sum(block.out_width for block in self.blocks.values())
 
-    def arguments(self) -> list[int | str | None]:
-        return [
-            self.width,
-            self.kind,
-            None if self.basis is None else self.out_width,
-        ]
+    @property
+    def dense_width(self) -> int:
+        return sum(
+            b.out_width for kind, b in self.blocks.items() if kind != 'bag'
+        )
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.buffers()).device
+
+    @property
+    def used_columns(self) -> Tensor:
+        return torch.cat(list(self.columns.buffers())).sort().values
+
+    @property
+    def is_bag(self) -> bool:
+        """Whether most of the columns that it reads are sparse."""
+        sizes = {kind: len(ids) for kind, ids in self.columns.named_buffers()}
+        return 2 * sizes.get('bag', 0) > sum(sizes.values())
+
+    def forward(self, x: Any) -> Tensor:
+        """Encodes rows ``[N, d]`` as ``[N, out_width]``, sparse if :obj:`x`
+        is. Absent rows become zeros.
+        """
+        x = as_matrix(as_tensor(x, 'x'))
+        if len(x.shape) != 2 or x.shape[1] != self.width:
+            raise ValueError(
+                f"'x' must have shape [nodes, {self.width}] (got {list(x.shape)})"
+            )
+        _refuse_infinity(stored_values(x))
+        dtype = torch.promote_types(stored_values(x).dtype, torch.float32)
+        rows, absent = self.encode(map_values(x, lambda value: value.to(dtype)))
+        rows = rows.scale_rows(~absent)
+        return rows.to_dense() if isinstance(x, Tensor) else rows.to_sparse()
+
+    def encode(
+        self, x: Matrix, find_absent: bool = True
+    ) -> tuple[BlockMatrix, Any]:
+        """Returns the blocks, and which rows are absent: those that are all
+        NaN and, if no training row was, all zeros.
+        """
+        raw = {kind: self._select(x, kind) for kind in self.blocks}
+        absent = self._absent(list(raw.values())) if find_absent else None
+        out: dict[str, Any] = {}
+        if 'bag' in raw:
+            out['bag'], length = self.blocks['bag'](raw['bag'])
+        if 'embedding' in raw:
+            out['embedding'] = self.blocks['embedding'](raw['embedding'])
+        if 'measurements' in raw:
+            block, values = (
+                self.blocks['measurements'],
+                to_dense(raw['measurements']),
+            )
+            if values.size(1) < len(block.center):
+                values = torch.cat([values, length.unsqueeze(1)], dim=1)
+            out['measurements'] = block(values)
+        return BlockMatrix([out[kind] for kind in self.blocks]), absent
+
+    def known_share(self, x: Matrix) -> Tensor:
+        """The share of each row's non-zero values that is in columns it reads."""
+        x = SparseMatrix.from_tensor(x) if isinstance(x, Tensor) else x
+        known = torch.isin(x.col, self.used_columns.to(x.device))
+        return (x.sum_rows(known.float()) + 1e-3) / (x.ptr.diff() + 1e-3)
+
+    def same_source(self, kind: str, output: int) -> Tensor:
+        """Which of a block's outputs come from the same column as one."""
+        block = self.blocks[kind]
+        source = torch.arange(block.out_width, device=self.device)
+        if kind == 'measurements':
+            source[len(block.center) :] = block.kept // block.mean.size(1)
+        return source == source[output]
+
+    def _select(self, x: Matrix, kind: str) -> Matrix:
+        columns = getattr(self.columns, kind)
+        if torch.compiler.is_exporting():
+            assert isinstance(x, Tensor)
+            x = x.index_select(1, columns)
+            return x - self.blocks['bag'].origin if kind == 'bag' else x
+
+        locate, everything, shifted = self._index(kind)
+        if not everything:
+            x = (
+                x.index_select(1, columns)
+                if isinstance(x, Tensor)
+                else x.select_columns(locate(x.col), len(columns))
+            )
+        if kind != 'bag':
+            return to_dense(x)
+        if shifted:
+            x = to_dense(x).float() - self.blocks['bag'].origin
+        return SparseMatrix.from_tensor(x) if isinstance(x, Tensor) else x
+
+    def _index(self, kind: str) -> tuple['ColumnLocator', bool, bool]:
+        """What :meth:`_select` needs, worked out once for each device."""
+        columns = getattr(self.columns, kind)
+        if (kind, columns.device) not in self._indexed:
+            self._indexed[kind, columns.device] = (
+                ColumnLocator(columns, self.width),
+                len(columns) == self.width and bool((columns.diff() > 0).all()),
+                kind == 'bag' and bool(self.blocks['bag'].origin.any()),
+            )
+        return self._indexed[kind, columns.device]
+
+    def _absent(self, parts: list[Matrix]) -> Tensor:
+        masks = []
+        for x in parts:
+            if x.shape[1] == 0:
+                continue
+            value = stored_values(x)
+            telling = value.abs() > 0 if self.zero_is_absent else value == value
+            if isinstance(x, Tensor):
+                masks.append(telling.to(torch.uint8).amax(1) == 0)
+            elif self.zero_is_absent:
+                masks.append(x.sum_rows(telling.float()) == 0)
+            else:
+                masks.append(x.sum_rows((~telling).float()) == x.width)
+        return torch.stack(masks).all(0)
+
+    def __repr__(self) -> str:
+        sizes = (
+            f'{kind}={len(ids)}' for kind, ids in self.columns.named_buffers()
+        )
+        return f"{type(self).__name__}({self.width}, {', '.join(sizes)})"
+
+
+class ColumnLocator:
+    """Finds where column ids stand among the chosen ones, or -1."""
+
+    def __init__(self, chosen: Tensor, width: int) -> None:
+        self.sorted, self.order = chosen.sort()
+        self.table = None
+        if width <= 2**22:  # Hashed ids are far wider.
+            self.table = chosen.new_full((width,), -1)
+            self.table[chosen] = torch.arange(len(chosen), device=chosen.device)
+
+    def __call__(self, ids: Tensor) -> Tensor:
+        if len(self.order) == 0:
+            return torch.full_like(ids, -1)
+        if self.table is not None:
+            return self.table.index_select(0, ids)
+        place = torch.searchsorted(self.sorted, ids).clamp_(
+            max=len(self.order) - 1
+        )
+        return self.order[place].masked_fill_(self.sorted[place] != ids, -1)
+
+
+def _occupied(x: Any) -> tuple[sp.csr_array, np.ndarray]:
+    """Returns the columns that hold a value, and their ids, in time that does
+    not grow with the empty ones.
+    """
+    x = to_scipy(x if isinstance(x, SparseMatrix) else as_tensor(x, 'x'))
+    _refuse_infinity(torch.from_numpy(x.data))
+    x.eliminate_zeros()
+    if x.shape[1] <= x.nnz:
+        return x, np.arange(x.shape[1])
+    ids, columns = np.unique(x.indices, return_inverse=True)
+    shape = x.shape[0], len(ids)
+    return sp.csr_array((x.data, columns, x.indptr), shape), ids.astype(int)
+
+
+def _commonest(
+    x: sp.csr_array, columns: np.ndarray, size: int | None
+) -> np.ndarray:
+    count = np.bincount(x.indices, minlength=x.shape[1])[columns]
+    return np.sort(np.argsort(-count, kind='stable')[:size])
+
+
+def _less_origins(x: sp.csr_array, origins: np.ndarray) -> sp.csr_array:
+    x = sp.csr_array(x.toarray() - origins) if origins.any() else x.copy()
+    np.nan_to_num(x.data, copy=False)
+    x.eliminate_zeros()
+    return x
+
+
+def _refuse_infinity(values: Tensor) -> None:
+    if bool(values.isinf().any()):
+        raise ValueError("'x' holds inf. Write NaN for a missing value")

@@ -1,56 +1,124 @@
-from collections.abc import Callable, Sequence
+"""Reads encoded rows of the modalities, at any size of graph."""
+
+import copy
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from torch_geometric_cold.data.features import Modality
-from torch_geometric_cold.ops import Matrix, SparseMatrix, stack_rows, to_dense
+from torch_geometric_cold.ops import BlockMatrix
 from torch_geometric_cold.utils import blocks
 
 from .encoder import FeatureEncoder
 
-
-def all_nodes(modality: Modality) -> Tensor:
-    return torch.arange(len(modality), device=modality.source.device)
-
-
-def map_rows(
-    compute: Callable[[Tensor], Tensor],
-    nodes: Tensor,
-    in_width: int,
-    out_width: int,
-) -> Tensor:
-    """Computes a row for each node, a block at a time, on their device."""
-    out = torch.empty(len(nodes), out_width, device=nodes.device)
-    for part in blocks(len(nodes), min(in_width, 2**12)):  # Wider is sparse.
-        out[part] = compute(nodes[part])
-    return out
+#: Up to this many dense values are encoded once and kept. More are encoded as
+#: they are read, so that large features are never copied.
+CACHE_ELEMENTS = 2**25
+#: A block of rows of this many values stays in the processor's cache.
+BLOCK_ELEMENTS = 2**21
 
 
-def sparsify(modality: Modality, scaler: FeatureEncoder) -> Modality:
-    """Stores a bag of words as a sparse matrix, however it came."""
-    if scaler.kind == 'dense' or isinstance(modality.source, SparseMatrix):
-        return modality
-    nodes = all_nodes(modality)
-    source = stack_rows(
-        [
-            SparseMatrix.from_tensor(to_dense(modality.rows(nodes[part])))
-            for part in blocks(len(nodes), modality.width)
+class Rows(NamedTuple):
+    """Some nodes' encoded features."""
+
+    #: For each modality, with absent rows as zeros.
+    features: list[BlockMatrix]
+    #: Which modalities each node lacks, bool ``[N, M]``.
+    missing: Tensor
+
+    @classmethod
+    def gather(cls, parts: Sequence[tuple[BlockMatrix, Tensor]]) -> 'Rows':
+        features, missing = zip(*parts, strict=True)
+        return cls(list(features), torch.stack(missing, dim=1))
+
+    def to(self, device: torch.device) -> 'Rows':
+        return Rows(
+            [x.to(device) for x in self.features], self.missing.to(device)
+        )
+
+    def hide(self, missing: Tensor) -> 'Rows':
+        features = [
+            x.scale_rows(~missing[:, i]) for i, x in enumerate(self.features)
         ]
-    )
-    return Modality(modality.name, source, modality.missing)
+        return Rows(features, missing)
+
+    def joined(self) -> BlockMatrix:
+        return BlockMatrix.join(self.features)
 
 
-def read_batch(
-    modalities: Sequence[Modality], nodes: Tensor, device: torch.device
-) -> tuple[list[Matrix], Tensor]:
-    """Puts some rows of each modality on the device, with the mask of the
-    missing ones, :obj:`[N, M]`.
+def encode_rows(
+    modality: Modality,
+    encoder: FeatureEncoder,
+    nodes: Tensor | slice,
+    absent: Tensor | None = None,
+) -> tuple[BlockMatrix, Tensor]:
+    """Returns rows and their absent mask, on the encoder's device. Rows that
+    come with that mask have been read before, and are not checked again.
     """
-    missing = [
-        m.missing[nodes.to(m.missing.device)].to(device) for m in modalities
-    ]
-    return (
-        [m.rows(nodes).to(device) for m in modalities],
-        torch.stack(missing, dim=1),
+    rows = modality.rows(nodes, encoder.is_bag, absent is None).to(
+        encoder.device
     )
+    if absent is not None:
+        return encoder.encode(rows, False)[0].scale_rows(~absent), absent
+    if isinstance(nodes, Tensor):
+        nodes = nodes.to(modality.device)
+    x, absent = encoder.encode(rows)
+    missing = absent | modality.missing[nodes].to(encoder.device)
+    return x.scale_rows(~missing) if bool(missing.any()) else x, missing
+
+
+class EncodedModality:
+    """A modality behind its encoder, on the device that holds the graph."""
+
+    def __init__(
+        self, modality: Modality, encoder: FeatureEncoder, device: torch.device
+    ) -> None:
+        self.modality = modality
+        self.encoder = copy.deepcopy(encoder).to(device)
+        self.cache: BlockMatrix | None = None
+        self.row_size = encoder.dense_width + modality.row_size
+        cached = len(modality) * encoder.dense_width <= CACHE_ELEMENTS
+        parts, masks = [], []
+        for part in blocks(len(modality), self.row_size, BLOCK_ELEMENTS):
+            rows, missing = encode_rows(modality, self.encoder, part)
+            parts += [rows] * cached
+            masks.append(missing)
+        self.missing = torch.cat(masks)
+        if bool(self.missing.all()):
+            raise ValueError(
+                f"'{modality.name}' is missing on every node that training may "
+                f"use. Remove it from the graph"
+            )
+        if cached:
+            self.cache = BlockMatrix.stack(parts)
+
+    def __len__(self) -> int:
+        return len(self.missing)
+
+    def __getitem__(self, nodes: Tensor | slice) -> tuple[BlockMatrix, Tensor]:
+        if self.cache is None:
+            return encode_rows(
+                self.modality, self.encoder, nodes, self.missing[nodes]
+            )
+        return self.cache[nodes], self.missing[nodes]
+
+    def project(
+        self, basis: Tensor | None, dtype: torch.dtype = torch.float32
+    ) -> Tensor:
+        """Returns every row, times :obj:`basis` if there is one."""
+        width = self.encoder.out_width if basis is None else basis.size(1)
+        out = torch.empty(
+            len(self), width, dtype=dtype, device=self.missing.device
+        )
+        for part in blocks(len(self), self.row_size, BLOCK_ELEMENTS):
+            rows = self[part][0]
+            out[part] = rows.to_dense() if basis is None else rows @ basis
+        return out
+
+
+def read_rows(
+    modalities: Sequence[EncodedModality], nodes: Tensor | slice
+) -> Rows:
+    return Rows.gather([modality[nodes] for modality in modalities])

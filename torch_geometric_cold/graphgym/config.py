@@ -1,6 +1,38 @@
+from dataclasses import replace
+from typing import Any
+
 from torch_geometric.graphgym import cfg
 from torch_geometric.graphgym.register import register_config
 from yacs.config import CfgNode
+
+from torch_geometric_cold.estimators.embedder.recipe import RECIPES as COCOMG
+from torch_geometric_cold.estimators.supervised.recipe import (
+    RECIPES as NTSFORMER,
+)
+from torch_geometric_cold.utils import require_choice
+
+OVERRIDES = (
+    'num_hops',
+    'num_experts',
+    'heads',
+    'teaching',
+    'balance',
+    'order',
+    'tau',
+    'alpha',
+    'beta',
+    'gamma',
+    'guide',
+)
+
+
+def current_recipe() -> Any:
+    """The estimator's recipe for the configured network."""
+    recipes: Any = COCOMG if cfg.model.type == 'cocomg' else NTSFORMER
+    require_choice(list(recipes), recipe=cfg.cold.recipe)
+    recipe = recipes[cfg.cold.recipe]
+    given = {key: cfg.cold[key] for key in OVERRIDES if hasattr(recipe, key)}
+    return replace(recipe, **{k: v for k, v in given.items() if v is not None})
 
 
 @register_config('cold')
@@ -10,18 +42,11 @@ def set_cold_config(config: CfgNode) -> None:
             'num_val': 0.1,
             'num_test': 0.1,
             'num_labeled': 0.2,
-            # NTSFormer.
-            'num_hops': 2,
-            'num_experts': 6,
-            'heads': 2,
-            'teaching': 1.0,
-            'balance': 0.1,
-            # CoCoMG.
-            'order': 2,
+            # A recipe's name, and settings that override its own.
+            'recipe': 'default',
+            **dict.fromkeys(OVERRIDES),
+            # The entries that each row of CoCoMG's proximity keeps.
             'top_k': 64,
-            'tau': 1.0,
-            'beta': 0.2,
-            'gamma': 0.1,
             # Set by the loader, for the networks.
             'widths': [],
             'num_views': 1,

@@ -5,14 +5,18 @@ from torch_geometric.graphgym.register import register_loader
 
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.datasets import load_dataset
-from torch_geometric_cold.evaluation.baseline import ScaledFeatures
 from torch_geometric_cold.ops import to_dense
 from torch_geometric_cold.transforms import (
     ColdStartSplit,
+    ConsensusTarget,
+    EncodeFeatures,
     HideModalities,
     HighOrderProximity,
     MultiHopTokens,
+    SoftLabels,
 )
+
+from .config import current_recipe
 
 
 @register_loader('cold')
@@ -26,13 +30,26 @@ def load_cold(format: str, name: str, folder: str) -> InMemoryDataset | None:
         cfg.cold.num_val, cfg.cold.num_test, cfg.cold.num_labeled, cfg.seed
     )(load_dataset(name, folder))
     data = HideModalities(cfg.seed)(data)
+    recipe, target, embeds = current_recipe(), None, cfg.model.type == 'cocomg'
+    if embeds and recipe.guide:
+        target = Graph(
+            ConsensusTarget(cfg.seed, cfg.gnn.dim_inner)(data)
+        ).store.z_target
+    elif not embeds and recipe.soft_labels:
+        soft = SoftLabels(cfg.seed, recipe.num_hops, smoothing=recipe.smoothing)
+        target = Graph(soft(data)).store.y_soft
+    data = EncodeFeatures(cfg.seed, None if embeds else recipe.token_channels)(
+        data
+    )
     graph = Graph(data)
-    features, nodes = ScaledFeatures(graph), torch.arange(graph.num_nodes)
-    xs = [to_dense(x) for x in features.parts(nodes)]
+    xs = [to_dense(modality.source) for modality in graph.modalities.values()]
     flat = Data(
         x=torch.cat(xs, dim=1),
         y=graph.labels,
-        missing=features.missing,
+        target=target,
+        missing=torch.stack(
+            [m.missing for m in graph.modalities.values()], dim=1
+        ),
         num_nodes=graph.num_nodes,
         edge_index=torch.empty(2, 0, dtype=torch.long),
     )
@@ -40,8 +57,8 @@ def load_cold(format: str, name: str, folder: str) -> InMemoryDataset | None:
         flat[f'{split}_mask'] = graph.mask(f'{split}_mask')
     cfg.cold.widths = [x.size(1) for x in xs]
 
-    if cfg.model.type == 'cocomg':
-        data = HighOrderProximity(cfg.cold.order, True, True, cfg.cold.top_k)(
+    if embeds and (recipe.alpha or recipe.beta):
+        data = HighOrderProximity(recipe.order, True, True, cfg.cold.top_k)(
             data
         )
         views = [
@@ -55,10 +72,11 @@ def load_cold(format: str, name: str, folder: str) -> InMemoryDataset | None:
             torch.tensor([len(e.source) for e in views])
         )
         cfg.cold.num_views = len(views)
-    else:
-        graph.store.update(dict(zip(graph.modalities, xs, strict=True)))
-        tokens = Graph(MultiHopTokens(cfg.cold.num_hops)(data)).modalities
-        flat.hops = torch.cat([m.hops(nodes) for m in tokens.values()], dim=2)
+    elif not embeds:
+        store = Graph(MultiHopTokens(recipe.num_hops)(data)).store
+        flat.hops = torch.cat(
+            [store[f'{name}_hops'] for name in graph.modalities], dim=2
+        )
 
     dataset = InMemoryDataset()
     dataset.data = flat

@@ -1,12 +1,18 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.graphgym import cfg
 from torch_geometric.graphgym.register import register_network
 
+from torch_geometric_cold.estimators.embedder import objective as embedder
+from torch_geometric_cold.estimators.supervised import objective as supervised
 from torch_geometric_cold.nn import CoCoMG, NTSFormer
 from torch_geometric_cold.ops import SparseMatrix
+from torch_geometric_cold.targets.tasks import Multiclass
+
+from .config import current_recipe
 
 
 class _AddLoss(torch.autograd.Function):
@@ -25,22 +31,20 @@ class _AddLoss(torch.autograd.Function):
 
 @register_network('ntsformer')
 class NTSFormerNetwork(torch.nn.Module):
-    """Trains the teacher on the labels and the student on the teacher, and
-    is evaluated on the student.
-    """
+    """Trains on the recipe's loss, and is evaluated on the student."""
 
     def __init__(self, dim_in: int, dim_out: int) -> None:
         super().__init__()
         # GraphGym asks for one output when there are two classes.
-        self.binary = dim_out == 1
+        self.binary, self.recipe = dim_out == 1, current_recipe()
         self.model = NTSFormer(
             cfg.cold.widths,
             cfg.gnn.dim_inner,
             max(dim_out, 2),
-            cfg.cold.num_hops,
+            self.recipe.num_hops,
             cfg.gnn.layers_mp,
-            cfg.cold.heads,
-            cfg.cold.num_experts,
+            self.recipe.heads,
+            self.recipe.num_experts,
             dropout=cfg.gnn.dropout,
         )
 
@@ -53,11 +57,17 @@ class NTSFormerNetwork(torch.nn.Module):
         )
         prediction = out.student
         if self.training:
-            terms = self.model.loss(out, batch.y.where(mask, -1)[nodes])
+            target, known = batch.get('target'), None
+            if target is None:
+                target, known = F.one_hot(batch.y.clamp(min=0)), mask[nodes]
+            target = F.pad(
+                target[nodes].float(), (0, prediction.size(1) - target.size(1))
+            )
+            terms = supervised.loss_terms(
+                self.model, out, target, known, Multiclass(), self.recipe
+            )
             prediction = _AddLoss.apply(
-                out.teacher[mask[nodes]],
-                cfg.cold.teaching * terms['teaching']
-                + cfg.cold.balance * terms['balance'],
+                prediction[mask[nodes]].detach(), sum(terms.values())
             )
         return prediction.diff() if self.binary else prediction, batch.y[mask]
 
@@ -68,12 +78,13 @@ class CoCoMGNetwork(torch.nn.Module):
 
     def __init__(self, dim_in: int, dim_out: int) -> None:
         super().__init__()
+        self.recipe = current_recipe()
         self.model = CoCoMG(
             dim_in,
             [cfg.gnn.dim_inner] * cfg.gnn.layers_mp,
             cfg.cold.num_views,
             cfg.gnn.dropout,
-            norm=True,
+            self.recipe.norm,
         )
         self.probe = torch.nn.Linear(cfg.gnn.dim_inner, dim_out)
 
@@ -85,7 +96,7 @@ class CoCoMGNetwork(torch.nn.Module):
         warm = ~batch.cold_mask
         z, rank = self.model(batch.x[warm]), warm.cumsum(0) - 1
         proximities = []
-        for view in range(len(z)):
+        for view in range(len(z) if 'edge_type' in batch else 0):
             kept = (batch.edge_type == view) & warm[batch.edge_index[0]]
             row, col = rank[batch.edge_index[:, kept]]
             proximities.append(
@@ -93,9 +104,10 @@ class CoCoMGNetwork(torch.nn.Module):
                     row, col, batch.edge_weight[kept], (z.size(1), z.size(1))
                 )
             )
-        terms = self.model.loss(z, proximities, cfg.cold.tau)
-        loss = terms['local'] + cfg.cold.beta * (
-            terms['consistency'] + cfg.cold.gamma * terms['decorrelation']
+        target = batch.target[warm] if self.recipe.guide else None
+        metric = None if target is None else embedder.error_metric(target)
+        terms = embedder.loss_terms(
+            self.model, z, proximities, None, target, metric, self.recipe
         )
         prediction = self.probe(self.model.fuse(z)[mask[warm]].detach())
-        return _AddLoss.apply(prediction, loss), batch.y[mask]
+        return _AddLoss.apply(prediction, sum(terms.values())), batch.y[mask]

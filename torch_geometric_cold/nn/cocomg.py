@@ -1,12 +1,19 @@
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
 from torch.nn import ParameterList
 
-from torch_geometric_cold.ops import Matrix, SparseMatrix, as_matrix, linear
+from torch_geometric_cold.ops import (
+    BlockMatrix,
+    Matrix,
+    as_matrix,
+    linear,
+    map_values,
+)
 from torch_geometric_cold.utils import dropout, require_at_least, require_share
 
 from .init import empty, glorot
@@ -74,7 +81,9 @@ class CoCoMG(torch.nn.Module):
         for bias in self.biases:
             torch.nn.init.zeros_(bias)
 
-    def forward(self, x: Matrix, generator: Generator | None = None) -> Tensor:
+    def forward(
+        self, x: Matrix | BlockMatrix, generator: Generator | None = None
+    ) -> Tensor:
         """Returns each view's embeddings, ``[V, N, d]``.
 
         Args:
@@ -89,8 +98,10 @@ class CoCoMG(torch.nn.Module):
         p = self.dropout if self.training else 0.0
         if isinstance(x, Tensor) and x.layout == torch.strided:
             zs = [linear(dropout(x, p, generator), w.t()) for w in self.inputs]
+        elif isinstance(x, BlockMatrix) and p == 0:  # Which can be exported.
+            zs = [x @ weight for weight in self.inputs]
         else:
-            zs = self._sparse_inputs(x, p, generator)
+            zs = self._block_inputs(x, p, generator)
 
         first, *biases = self.biases
         zs = [z + bias for z, bias in zip(zs, first, strict=True)]
@@ -106,15 +117,13 @@ class CoCoMG(torch.nn.Module):
         return torch.stack(zs)
 
     @torch.compiler.disable  # The compiler cannot trace sparse tensors.
-    def _sparse_inputs(
-        self, x: Matrix, p: float, generator: Generator | None
+    def _block_inputs(
+        self, x: Any, p: float, generator: Generator | None
     ) -> list[Tensor]:
-        x = as_matrix(x)
-        assert isinstance(x, SparseMatrix)
-        return [
-            x.with_value(dropout(x.value.float(), p, generator)) @ weight
-            for weight in self.inputs
-        ]
+        if not isinstance(x, BlockMatrix):
+            x = BlockMatrix([map_values(as_matrix(x), Tensor.float)])
+        rates = [p] * len(x.blocks)
+        return [x.dropout(rates, generator) @ weight for weight in self.inputs]
 
     def fuse(self, z: Tensor) -> Tensor:
         """Averages the views' embeddings into ``[N, d]``."""
@@ -122,7 +131,7 @@ class CoCoMG(torch.nn.Module):
             return F.normalize(F.normalize(z, dim=2).sum(0))
         return z.mean(0)
 
-    def embed(self, x: Matrix) -> Tensor:
+    def embed(self, x: Matrix | BlockMatrix) -> Tensor:
         """Returns fused embeddings ``[N, d]`` from features alone."""
         return self.fuse(self(x))
 

@@ -59,8 +59,11 @@ class MixtureOfExperts(torch.nn.Module):
         returns their projections and gate scores. The projections of tokens
         under :obj:`skip` are meaningless.
         """
+        exact = torch.promote_types(self.gate.dtype, torch.float32)
+        if self.num_experts == 0:
+            score = self.gate[:1] + self.position_gate[:1]
+            return self._run_one(x, 0), score.to(exact).expand(x.size(0), 0)
         with torch.autocast(x.device.type, enabled=False):
-            exact = torch.promote_types(self.gate.dtype, torch.float32)
             score = torch.addmm(
                 self.position_gate[position].to(exact),
                 x.to(exact),
@@ -75,6 +78,13 @@ class MixtureOfExperts(torch.nn.Module):
             out = self._run_all(x, expert)
             return (out * weight.unsqueeze(2).to(out.dtype)).sum(1), score
         return self._run_chosen(x, expert, weight, skip), score
+
+    def _run_one(self, x: Tensor, i: int) -> Tensor:
+        out = F.gelu(linear(x, self.in_weight[i].t(), self.in_bias[i]))
+        out = linear(out, self.out_weight[i].t(), self.out_bias[i])
+        return F.layer_norm(
+            out, out.shape[1:], self.norm_weight[i], self.norm_bias[i]
+        )
 
     def _run_all(self, x: Tensor, expert: Tensor) -> Tensor:
         out = torch.baddbmm(

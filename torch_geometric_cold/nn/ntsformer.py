@@ -58,6 +58,8 @@ class NTSFormer(torch.nn.Module):
         input_dropout: The dropout rate on features and neighbour tokens.
         modality_dropout: The chance that training hides a modality of a
             node. It never hides the last one.
+        log_softmax: Whether outputs are log-probabilities of one class, or
+            raw scores for tags and numbers. :meth:`loss` needs the first.
     """
 
     def __init__(
@@ -73,6 +75,7 @@ class NTSFormer(torch.nn.Module):
         dropout: float = 0.5,
         input_dropout: float = 0.2,
         modality_dropout: float = 0.25,
+        log_softmax: bool = True,
     ) -> None:
         super().__init__()
         self.in_channels = (
@@ -104,6 +107,7 @@ class NTSFormer(torch.nn.Module):
         self.num_hops = num_hops
         self.input_dropout = input_dropout
         self.modality_dropout = modality_dropout
+        self.log_softmax = log_softmax
 
         width = max(self.in_channels)
         length = len(self.in_channels) * (num_hops + 1) + 2
@@ -170,11 +174,16 @@ class NTSFormer(torch.nn.Module):
             read = torch.cat([read, h[:, -2:]], dim=1)
         h = self.layers[-1](read, h, 1, num_self, generator)
 
-        exact, teacher = gate.dtype, None
-        student = self.student_head(h[:, 0]).log_softmax(1, dtype=exact)
+        student, teacher = self.student_head(h[:, 0]).to(gate.dtype), None
         if hops is not None:
-            teacher = self.teacher_head(h[:, 1:]).log_softmax(2, dtype=exact)
-            teacher = teacher.logsumexp(1) - math.log(2)
+            teacher = self.teacher_head(h[:, 1:]).to(gate.dtype)
+            teacher = (
+                teacher.log_softmax(2).logsumexp(1) - math.log(2)
+                if self.log_softmax
+                else teacher.mean(1)
+            )
+        if self.log_softmax:
+            student = student.log_softmax(1)
         return NTSFormerOutput(student, teacher, gate)
 
     def loss(self, out: NTSFormerOutput, y: Tensor) -> dict[str, Tensor]:

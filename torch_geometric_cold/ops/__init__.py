@@ -1,7 +1,8 @@
 """Sparse products, propagation and linear algebra on tensors."""
 
-from .dense import CPU_HAS_BFLOAT16, grouped_linear, linear
-from .linalg import principal_basis, whitener
+from .block_matrix import BlockMatrix
+from .dense import grouped_linear, linear
+from .linalg import orthonormalize, principal_basis, whitener
 from .proximity import proximity
 from .rewire import rewire
 from .sparse import (
@@ -9,31 +10,35 @@ from .sparse import (
     Matrix,
     SparseMatrix,
     as_matrix,
-    concat,
-    count_nonzero,
-    stack_rows,
+    map_values,
+    stored_values,
+    take_rows,
     to_dense,
 )
+from .undirected import normalize_path, symmetrize
 from .view import View, hop_mass, hop_means, mean_over
 
 __all__ = [
-    'CPU_HAS_BFLOAT16',
+    'BlockMatrix',
     'Edges',
     'Matrix',
     'SparseMatrix',
     'View',
     'as_matrix',
-    'concat',
-    'count_nonzero',
     'grouped_linear',
     'hop_mass',
     'hop_means',
     'linear',
+    'map_values',
     'mean_over',
+    'normalize_path',
+    'orthonormalize',
     'principal_basis',
     'proximity',
     'rewire',
-    'stack_rows',
+    'stored_values',
+    'symmetrize',
+    'take_rows',
     'to_dense',
     'whitener',
 ]

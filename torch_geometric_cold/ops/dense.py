@@ -5,20 +5,34 @@ processors. It convolves with oneDNN, which does not, so there a large product
 takes half the time when it is written as a 1x1 convolution.
 """
 
+import functools
 from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-CPU_HAS_BFLOAT16 = (
-    torch.backends.mkldnn.is_available()
-    and torch.cpu._is_avx512_bf16_supported()
-)
-#: AMD's processors since Zen 4 have AVX-512 BF16 and, unlike Intel's, no AMX.
-CONVOLUTION_WINS = CPU_HAS_BFLOAT16 and not torch.cpu._is_amx_tile_supported()
 #: Below this many multiplications, laying out the weights costs the gain.
 LEAST_WORK = 2**24
+
+
+@functools.cache
+def cpu_has_bfloat16() -> bool:
+    return torch.backends.mkldnn.is_available() and _cpu_has('avx512_bf16')
+
+
+@functools.cache
+def convolution_wins() -> bool:
+    """AMD's processors since Zen 4 have AVX-512 BF16 and, unlike Intel's, no
+    AMX.
+    """
+    return cpu_has_bfloat16() and not _cpu_has('amx_tile')
+
+
+def _cpu_has(feature: str) -> bool:
+    if hasattr(torch.cpu, 'get_capabilities'):
+        return bool(torch.cpu.get_capabilities().get(feature))
+    return getattr(torch.cpu, f'_is_{feature}_supported')()  # In older torch.
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -41,8 +55,8 @@ def grouped_linear(x: Tensor, weight: Tensor) -> Tensor:
 
 def _convolves(x: Tensor, weight: Tensor) -> bool:
     return (
-        CONVOLUTION_WINS
-        and not torch.compiler.is_compiling()
+        not torch.compiler.is_compiling()
+        and convolution_wins()
         and x.is_cpu
         and x.dtype == weight.dtype == torch.float32
         and x.numel() * weight.size(-2) >= LEAST_WORK

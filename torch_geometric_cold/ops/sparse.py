@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch_geometric.index import index2ptr
 
-from torch_geometric_cold.utils.memory import empty, gather
+from torch_geometric_cold.utils.memory import empty, gather, nonzero_positions
 
 
 class Edges(NamedTuple):
@@ -21,13 +22,18 @@ class Edges(NamedTuple):
     def reverse(self) -> 'Edges':
         return Edges(self.target, self.source, self.weight, self.size[::-1])
 
-    def select(self, index: Tensor) -> 'Edges':
-        weight = None if self.weight is None else self.weight[index]
+    def select(self, index: Tensor | slice) -> 'Edges':
+        return self._map(
+            lambda x: x[index] if isinstance(index, slice) else gather(x, index)
+        )
+
+    def to(self, device: torch.device) -> 'Edges':
+        return self._map(lambda x: x.to(device))
+
+    def _map(self, function: Callable[[Tensor], Tensor]) -> 'Edges':
+        weight = None if self.weight is None else function(self.weight)
         return Edges(
-            gather(self.source, index),
-            gather(self.target, index),
-            weight,
-            self.size,
+            function(self.source), function(self.target), weight, self.size
         )
 
     def edge_index(self) -> Tensor:
@@ -60,11 +66,20 @@ class SparseMatrix:
     ) -> 'SparseMatrix':
         if bool((row[1:] < row[:-1]).any()):
             order = _stable_order(row, shape[0])
-            col, value = gather(col, order), gather(value, order)
-        return cls(_pointers(row, shape[0]), col.contiguous(), value, shape[1])
+            row, col, value = (gather(x, order) for x in (row, col, value))
+        return cls(index2ptr(row, shape[0]), col.contiguous(), value, shape[1])
 
     @classmethod
     def from_tensor(cls, x: Tensor) -> 'SparseMatrix':
+        if x.layout == torch.strided:
+            flat = x.reshape(-1)
+            entry = nonzero_positions(flat)
+            starts = torch.arange(len(x) + 1, device=x.device) * x.size(1)
+            ptr = torch.searchsorted(entry, starts)
+            col = entry - starts[:-1].repeat_interleave(
+                ptr.diff(), output_size=len(entry)
+            )
+            return cls(ptr, col, flat.index_select(0, entry), x.size(1))
         x = x.to_sparse_coo().coalesce()
         row, col = x.indices()
         return cls.from_entries(row, col, x.values(), x.shape)
@@ -82,6 +97,8 @@ class SparseMatrix:
 
     @cached_property
     def row(self) -> Tensor:
+        if self.twin is not None:
+            return self.twin.row
         return torch.repeat_interleave(
             self.ptr.diff(), output_size=len(self.col)
         )
@@ -90,7 +107,7 @@ class SparseMatrix:
     def _by_column(self) -> tuple[Tensor, Tensor, Tensor]:
         order = _stable_order(self.col, self.width)
         return (
-            _pointers(self.col, self.width),
+            index2ptr(self.col.index_select(0, order), self.width),
             self.row.index_select(0, order),
             order,
         )
@@ -108,6 +125,22 @@ class SparseMatrix:
 
     def scale_rows(self, factor: Tensor) -> 'SparseMatrix':
         return self.with_value(self.value * factor.index_select(0, self.row))
+
+    def sum_rows(self, value: Tensor) -> Tensor:
+        """Adds up, for each row, one :obj:`value` for each entry."""
+        return value.new_zeros(len(self)).index_add_(0, self.row, value)
+
+    def select_columns(self, place: Tensor, width: int) -> 'SparseMatrix':
+        """Moves each entry to the column :obj:`place`, or drops it at -1."""
+        kept = nonzero_positions(place >= 0)
+        if len(kept) == len(place):
+            return SparseMatrix(self.ptr, place, self.value, width)
+        return SparseMatrix(
+            torch.searchsorted(kept, self.ptr),
+            place.index_select(0, kept),
+            self.value.index_select(0, kept),
+            width,
+        )
 
     def to(self, device: torch.device) -> 'SparseMatrix':
         if device == self.device:
@@ -129,14 +162,17 @@ class SparseMatrix:
         start = self.ptr[rows]
         count = self.ptr[rows + 1] - start
         ptr = F.pad(count.cumsum(0), (1, 0))
-        entry = torch.repeat_interleave(start - ptr[:-1], count)
+        row = torch.repeat_interleave(count)
+        entry = (start - ptr[:-1]).index_select(0, row)
         entry += torch.arange(len(entry), device=self.device)
-        return SparseMatrix(
+        out = SparseMatrix(
             ptr,
             self.col.index_select(0, entry),
             self.value.index_select(0, entry),
             self.width,
         )
+        out.row = row
+        return out
 
     def __matmul__(self, dense: Tensor) -> Tensor:
         if dense.requires_grad and torch.is_grad_enabled():
@@ -161,6 +197,12 @@ class SparseMatrix:
         out = self.value.new_zeros(len(self) * self.width)
         out.index_add_(0, self.row * self.width + self.col, self.value)
         return out.view(self.shape)
+
+    def to_sparse(self) -> Tensor:
+        index = torch.stack([self.row, self.col])
+        return torch.sparse_coo_tensor(
+            index, self.value, self.shape, check_invariants=False
+        ).coalesce()
 
 
 Matrix = Tensor | SparseMatrix
@@ -197,29 +239,27 @@ def to_dense(x: Matrix) -> Tensor:
     return x.to_dense() if isinstance(x, SparseMatrix) else x
 
 
-def count_nonzero(x: Matrix) -> int:
-    return int((x if isinstance(x, Tensor) else x.value).count_nonzero())
+def stored_values(x: Matrix) -> Tensor:
+    return x if isinstance(x, Tensor) else x.value
 
 
-def concat(parts: Sequence[Matrix]) -> Matrix:
-    """Joins matrices side by side. The result is sparse if any part is."""
+def map_values(x: Matrix, function: Callable[[Tensor], Tensor]) -> Matrix:
+    """Applies an element-wise function that leaves zeros at zero."""
+    value = function(stored_values(x))
+    return value if isinstance(x, Tensor) else x.with_value(value)
+
+
+def take_rows(x: Matrix, rows: Tensor | slice) -> Matrix:
+    if isinstance(x, Tensor) and isinstance(rows, Tensor):
+        return x.index_select(0, rows)  # Several times quicker than indexing.
+    return x[rows]
+
+
+def stack_rows(parts: Sequence[Any]) -> Matrix:
     if len(parts) == 1:
         return parts[0]
-    dense = [part for part in parts if isinstance(part, Tensor)]
-    if len(dense) == len(parts):
-        return torch.cat(dense, dim=1)
-
-    entries, width = [], 0
-    for part in parts:
-        if isinstance(part, Tensor):
-            part = SparseMatrix.from_tensor(part)
-        entries.append((part.row, part.col + width, part.value))
-        width += part.width
-    row, col, value = map(torch.cat, zip(*entries, strict=True))
-    return SparseMatrix.from_entries(row, col, value, (len(parts[0]), width))
-
-
-def stack_rows(parts: Sequence[SparseMatrix]) -> SparseMatrix:
+    if isinstance(parts[0], Tensor):
+        return torch.cat(list(parts))
     counts = torch.cat([part.ptr.diff() for part in parts])
     return SparseMatrix(
         F.pad(counts.cumsum(0), (1, 0)),
@@ -227,10 +267,6 @@ def stack_rows(parts: Sequence[SparseMatrix]) -> SparseMatrix:
         torch.cat([part.value for part in parts]),
         parts[0].width,
     )
-
-
-def _pointers(index: Tensor, size: int) -> Tensor:
-    return F.pad(torch.bincount(index, minlength=size).cumsum(0), (1, 0))
 
 
 def _stable_order(index: Tensor, size: int) -> Tensor:

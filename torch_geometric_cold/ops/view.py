@@ -89,6 +89,20 @@ class View:
         return out
 
     @cached_property
+    def diagonal(self) -> Tensor:
+        """Each node's weight on itself. Of a path of several steps, only the
+        way straight back along a mirrored pair of them is counted.
+        """
+        last, out = self.factors[-1], self.loop[:, 0]
+        if len(self.factors) == 1:
+            return out + last.sum_rows(last.value * (last.row == last.col))
+        back = self.factors[0].t()
+        if len(self.factors) == 2 and len(back.col) == len(last.col):
+            both = last.to_sparse() * back.to_sparse()
+            return out + both.sum(1).to_dense()
+        return out
+
+    @cached_property
     def has_neighbors(self) -> Tensor:
         """Whether any other node reaches each node."""
         own = torch.arange(self.num_nodes, device=self.loop.device)
@@ -106,14 +120,18 @@ class View:
             out |= top > ids
         return out
 
-    def propagate_at(
-        self, nodes: Tensor, read: RowReader, hops: int = 1
-    ) -> Tensor:
-        r"""Returns some rows of :math:`\hat{A}^k X`, and asks :obj:`read`
-        only for the rows of :math:`X` that reach them.
+    def powers_at(
+        self, nodes: Tensor, read: RowReader, hops: int
+    ) -> list[Tensor]:
+        r"""Returns some rows of :math:`\hat{A} X, \ldots, \hat{A}^k X`, and asks
+        :obj:`read`, once, only for the rows of :math:`X` that reach them.
         """
-        if hops == 0:
-            return read(nodes)
+        if 2 * len(nodes) > self.num_nodes:  # Quicker than cutting out so much.
+            x, out = read(torch.arange(self.num_nodes, device=nodes.device)), []
+            for _ in range(hops):
+                x = self @ x
+                out.append(x.index_select(0, nodes))
+            return out
         steps, frontier = [], nodes
         for factor in reversed(self.factors):
             block = factor[frontier]
@@ -121,13 +139,17 @@ class View:
             steps.append(
                 SparseMatrix(block.ptr, col, block.value, len(frontier))
             )
-
         needed, where = torch.cat([nodes, frontier]).unique(return_inverse=True)
-        x = self.propagate_at(needed, read, hops - 1)
-        out = x[where[len(nodes) :]]
+        own, near = where.split([len(nodes), len(frontier)])
+        lower = [] if hops == 1 else self.powers_at(needed, read, hops - 1)
+        x = lower[-1] if lower else read(needed)
+        last = x[near]
         for step in reversed(steps):
-            out = step @ out
-        return out.addcmul_(self.loop[nodes], x[where[: len(nodes)]])
+            last = step @ last
+        return [
+            *(rows[own] for rows in lower),
+            last.addcmul_(self.loop[nodes], x[own]),
+        ]
 
     @cached_property
     def _walk_tables(self) -> tuple[list[Tensor], Tensor]:
@@ -189,10 +211,13 @@ def hop_means(
     """
     cost = len(out) * (len(views) + 1)
     for part in blocks(out.size(2), cost, max(2**27, 32 * cost)):
-        states = [columns(part)] * len(views)
+        states = [columns(part).to(views[0].loop.device)] * len(views)
         for hop in range(out.size(1)):
             token = out[:, hop, part]
-            if len(views) == 1 and states[0].dtype == out.dtype:
+            alike = (
+                states[0].dtype == out.dtype and states[0].device == out.device
+            )
+            if len(views) == 1 and alike:
                 states[0] = views[0].multiply(states[0], token)
             else:
                 for i, view in enumerate(views):
@@ -203,6 +228,6 @@ def hop_means(
 
 def hop_mass(views: Sequence[View], missing: Tensor, num_hops: int) -> Tensor:
     """Returns the total weight of the present rows in each token, [N, K]."""
-    present = (~missing).unsqueeze(1).to(views[0].loop.dtype)
+    present = (~missing).unsqueeze(1).to(views[0].loop)
     out = present.new_empty(len(missing), num_hops, 1)
     return hop_means(views, lambda _: present, out).squeeze(2)

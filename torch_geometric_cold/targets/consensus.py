@@ -1,189 +1,192 @@
-"""The embedder's guide: what a node's features and each of its
-neighbourhoods agree on, found by canonical correlation without labels.
+"""The embedder's target: what a node's features and its neighbourhoods agree
+on, found without labels by canonical correlation analysis (CCA).
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
 
-from torch_geometric_cold.data.features import Modality
-from torch_geometric_cold.features.encoder import FeatureEncoder
-from torch_geometric_cold.features.rows import all_nodes, map_rows
-from torch_geometric_cold.ops import (
-    SparseMatrix,
-    View,
-    mean_over,
-    principal_basis,
-    to_dense,
-    whitener,
-)
-from torch_geometric_cold.utils import sample_rows
+from torch_geometric_cold.features.rows import EncodedModality
+from torch_geometric_cold.ops import SparseMatrix, View, whitener
+from torch_geometric_cold.utils import blocks
 
-from .trust import trust
+from .neighborhoods import Neighborhoods
+from .trust import cohesion, credibility, redundancy
 
-#: Wider features are compressed to this many principal components.
-COMPONENTS = 256
-#: More rounds, or more hops, drift towards the densest view.
-ROUNDS = HOPS = 2
-#: A node's own features count this much beside one trusted view.
-OWN_WEIGHT = 1.25
-#: Their variance counts this much as agreement, so that their principal axes
-#: take over where no view is trusted.
-OWN_VARIANCE = 0.05
-#: The neighbours' weight beside the node's when smoothing.
-SMOOTHING = 1.5
-#: An axis weighs its agreement to this power. A higher one leaves fewer axes.
-SHARPNESS = 0.9
-DIFFUSION_STEPS = 8
+#: Added to the variances before whitening, as a share of the largest, on the
+#: node's side and on a view's. Less lets noise in, and more hides weak axes.
+DAMPING = 0.2, 0.1
+#: Variance counts this much as agreement, so that the features' principal axes
+#: take over where no view is credible.
+VARIANCE_WEIGHT = 0.1
+#: An axis on which no view agrees keeps this share of its weight, so that a
+#: probe loses nothing that the features hold.
+FLOOR = 0.15
+#: Credible views together pull this many times as hard as the node itself, on
+#: an axis where they reach this correlation with it.
+PULL, FULL_CORRELATION = 1.5, 0.7
+#: A bag of this many words is half noise, and a dense row is taken to be as
+#: noisy as one of `DENSE_WORDS`.
+HALF_NOISE_WORDS, DENSE_WORDS = 20, 15
+#: Under `use_edges`, the most that neighbours weigh beside a node.
+NEIGHBOR_WEIGHT = 2.5
+#: The angle of :func:`_mixing`, at which half of an axis stays in its column.
+MIXING = 0.57
+
+
+class Consensus(NamedTuple):
+    #: A unit row for each node that was asked for, its columns strongest first.
+    target: Tensor
+    #: For each view, from 0 (it tells nothing) to 1 (it tells most).
+    trust: list[float]
+    #: How much each view's neighbours should count for a node that has edges.
+    weights: list[float]
+
+
+class Side(NamedTuple):
+    """One view's side of the analysis."""
+
+    mean: Tensor
+    covariance: Tensor
+    #: With the node's own features.
+    cross: Tensor
+
+
+def canonical_axes(
+    covariance: Tensor,
+    sides: Sequence[Side],
+    weights: Sequence[float],
+    damping: tuple[float, float],
+    variance_weight: float,
+) -> tuple[Tensor, list[Tensor]]:
+    r"""Returns directions in the own features, best first, that maximise the
+    weighted sum of their squared correlations with the views, and each view's
+    best predictor of them. For one view and no damping this is plain CCA.
+    """
+    whiten = whitener(covariance, damping[0])
+    total = variance_weight * whiten.t() @ covariance @ whiten
+    predictors = []
+    for side, weight in zip(sides, weights, strict=True):
+        inverse = whitener(side.covariance, damping[1])
+        agreement = whiten.t() @ side.cross @ inverse
+        total = total + weight * agreement @ agreement.t()
+        predictors.append(inverse @ agreement.t())
+    vectors = torch.linalg.eigh(total.double())[1].flip(1).to(total.dtype)
+    return whiten @ vectors, [predictor @ vectors for predictor in predictors]
 
 
 def consensus(
-    modalities: Sequence[Modality],
-    scalers: Sequence[FeatureEncoder],
+    modalities: Sequence[EncodedModality],
     views: Sequence[View],
+    nodes: Tensor,
     width: int,
     generator: Generator,
-) -> tuple[Tensor, list[float]]:
-    """Returns a unit row of :obj:`width` for each node, and the trust in each
-    view.
+) -> Consensus:
+    """Returns the targets of some warm nodes."""
+    hoods = Neighborhoods(modalities, views, generator)
+    own = hoods.own(hoods.sample)
+    covariance = own.t() @ own / len(own)
+    sides, credible = [], torch.zeros(len(views))
+    for i, view in enumerate(views):
+        near = hoods.near(view, hoods.sample)
+        credible[i] = credibility(hoods, view, own, near)
+        mean = near.mean(0)
+        near = (near - mean) / len(own)
+        sides.append(Side(mean, near.t() @ near * len(own), own.t() @ near))
+    share = credible / redundancy(hoods)
+    axes, predictors = canonical_axes(
+        covariance, sides, share.tolist(), DAMPING, VARIANCE_WEIGHT
+    )
+    axes = _unit_variance(axes[:, :width], covariance)
+    predictors = [
+        _unit_variance(predictor[:, :width], side.covariance)
+        for predictor, side in zip(predictors, sides, strict=True)
+    ]
+    correlation = torch.stack(
+        [
+            (axes * (side.cross @ predictor)).sum(0)
+            for side, predictor in zip(sides, predictors, strict=True)
+        ]
+    ).clamp(min=0)
+
+    # An axis weighs by the features' variance along it and by the agreement, so
+    # a coarse view cannot make much of a direction that the features hardly have.
+    agreement = share.to(axes) @ correlation**2
+    variance = (covariance @ axes).square().sum(0)
+    importance = variance.sqrt() * (
+        agreement / max(float(agreement.max()), 0.01) + FLOOR
+    )
+    pull = (correlation / FULL_CORRELATION).clamp(max=1) ** 2 * share.to(axes)[
+        :, None
+    ]
+    pull *= PULL / max(float(share.sum()), 1) ** 0.5
+
+    target = axes.new_empty(len(nodes), axes.size(1))
+    for part in blocks(
+        len(nodes), 1, 2**13 if hoods.table is None else len(nodes)
+    ):
+        at = nodes[part]
+        words = _count_words(hoods, at)
+        target[part] = hoods.own(at) @ axes
+        if words is not None:  # A bag of few words is a noisy witness.
+            target[part] *= (words / (words + HALF_NOISE_WORDS)).sqrt()[:, None]
+        for view, side, predictor, weight in zip(
+            views, sides, predictors, pull, strict=True
+        ):
+            if bool(weight.any()):
+                target[part] += (hoods.near(view, at) - side.mean) @ (
+                    predictor * weight
+                )
+    target *= importance / (target.std(0, correction=0) + 1e-6)
+    rotation = _mixing(width, generator).to(target)[
+        importance.argsort(descending=True, stable=True).argsort()
+    ]
+    target = F.normalize(target @ rotation)
+
+    strength = (correlation * importance**2).norm(dim=1).cpu() * credible
+    trust = credible * strength / (strength.max() + 1e-30)
+    words = _count_words(hoods, hoods.sample)
+    length = DENSE_WORDS if words is None else float(words.float().mean())
+    noise = HALF_NOISE_WORDS / (length + HALF_NOISE_WORDS)
+    cohesive = torch.tensor(
+        [cohesion(hoods, view, axes * importance) for view in views]
+    )
+    overall = strength / (importance**2).norm().cpu().clamp(min=1e-30)
+    weights = (
+        NEIGHBOR_WEIGHT
+        * noise
+        * share
+        * cohesive
+        * (overall / FULL_CORRELATION) ** 3
+    )
+    # They will be averaged over all the views, junk included.
+    weights *= len(views) / max(float(share.sum()), 1)
+    return Consensus(target, trust.tolist(), weights.tolist())
+
+
+def _mixing(width: int, generator: Generator) -> Tensor:
+    """A rotation that leaves half of each axis in its own column and spreads
+    the rest over all. The first columns still hold the strongest axes, and
+    standardising the columns no longer blows up the weakest.
     """
-    sample = sample_rows(all_nodes(modalities[0]), generator)
-    if all(map(_is_identity, modalities)):
-        own = _diffuse(views, generator)
-    else:
-        size = max(COMPONENTS // len(modalities), 64)
-        own = torch.cat(
-            [
-                _compress(modality, scaler, sample, size, generator)
-                for modality, scaler in zip(modalities, scalers, strict=True)
-            ],
-            dim=1,
-        )
-    own -= own.mean(0)
-
-    weights = [trust(view, own, sample, generator) for view in views]
-    z = own
-    for _ in range(ROUNDS):
-        z = _agree(own, z, views, weights, sample, width)
-    spread = z.std(0, correction=0)
-    z = smoothed(z, (view @ z for view in views), weights)
-    # Smoothing is to remove noise, not to favour the densest view's axes.
-    z = F.normalize(_standardize(z) * spread)
-
-    # Spread the axes, whose weights fall steeply, over all the columns.
-    mix = torch.linalg.qr(torch.randn(width, width, generator=generator)).Q
-    return z @ mix[: z.size(1)].to(z.device), weights
+    noise = torch.randn(width, width, generator=generator)
+    return torch.linalg.matrix_exp((noise - noise.t()) * MIXING / width**0.5)
 
 
-def smoothed(
-    z: Tensor, near: Iterable[Tensor], weights: Sequence[float]
-) -> Tensor:
-    """Adds to unit rows each view's average, as far as it is trusted."""
-    return z + mean_over(
-        F.normalize(rows).mul_(SMOOTHING * weight**2)
-        for rows, weight in zip(near, weights, strict=True)
+def _unit_variance(axes: Tensor, covariance: Tensor) -> Tensor:
+    variance = (axes * (covariance @ axes)).sum(0)
+    return axes * torch.where(
+        variance > 1e-6 * variance.max(), variance.rsqrt(), 0.0
     )
 
 
-def _agree(
-    own: Tensor,
-    z: Tensor,
-    views: Sequence[View],
-    weights: Sequence[float],
-    sample: Tensor,
-    width: int,
-) -> Tensor:
-    """One round of generalised CCA between :obj:`own` and each view's average
-    of :obj:`z`. An axis weighs more the better they agree on it.
-    """
-
-    def spread(view: View, x: Tensor) -> Tensor:
-        for _ in range(HOPS):
-            x = view @ x
-        return x
-
-    sources, lengths = [own[sample]], []
-    for view in views:
-        near = spread(view, z)
-        lengths.append(near.norm(dim=1, keepdim=True).clamp_(min=1e-12))
-        sources.append(near[sample] / lengths[-1][sample])
-        del near
-    widths = [source.size(1) for source in sources]
-    joint = torch.cat(sources, dim=1)
-    joint -= joint.mean(0)
-    covariance = (joint.t() @ joint).double()
-
-    whiteners, start = [], 0
-    for size, weight in zip(widths, [OWN_WEIGHT, *weights], strict=True):
-        block = covariance[start : start + size, start : start + size]
-        whiteners.append(weight * whitener(block))
-        # A view's agreement with itself means nothing.
-        block *= OWN_VARIANCE if start == 0 else 0.0
-        start += size
-    whiten = torch.block_diag(*whiteners)
-    value, vector = torch.linalg.eigh(whiten.t() @ covariance @ whiten)
-    count = min(width, own.size(1))
-    own_map, *maps = (whiten @ vector[:, -count:]).float().split(widths)
-
-    out = own @ own_map
-    for view, view_map, length in zip(views, maps, lengths, strict=True):
-        out.addcdiv_(spread(view, z @ view_map), length)
-    agreement = (value[-count:].clamp(min=0) / (value[-1] + 1e-12)).float()
-    return F.normalize(_standardize(out) * agreement**SHARPNESS)
-
-
-def _standardize(z: Tensor) -> Tensor:
-    std, mean = torch.std_mean(z, 0, correction=0)
-    return (z - mean).div_(std + 1e-12)
-
-
-def _compress(
-    modality: Modality,
-    scaler: FeatureEncoder,
-    sample: Tensor,
-    size: int,
-    generator: Generator,
-) -> Tensor:
-    def scaled(nodes: Tensor) -> Tensor | SparseMatrix:
-        rows = modality.rows(nodes).to(scaler.scale.device)
-        missing = modality.missing[nodes].to(rows.device)
-        return scaler(rows, missing).to(nodes.device)
-
-    basis, nodes = None, all_nodes(modality)
-    if modality.width > size:
-        basis = principal_basis(scaled(sample), size, generator)
-
-    def compressed(nodes: Tensor) -> Tensor:
-        return (
-            to_dense(scaled(nodes)) if basis is None else scaled(nodes) @ basis
-        )
-
-    return map_rows(
-        compressed, nodes, modality.width, min(size, modality.width)
-    )
-
-
-def _is_identity(modality: Modality) -> bool:
-    """Features that no two nodes share only name the nodes."""
-    if not isinstance(modality.source, SparseMatrix):
-        return False
-    rows = modality.rows(all_nodes(modality))
-    assert isinstance(rows, SparseMatrix)
-    return bool((rows.col[rows.value != 0].bincount() <= 1).all())
-
-
-def _diffuse(views: Sequence[View], generator: Generator) -> Tensor:
-    """Makes features from the structure: the slow modes of a walk that may
-    change view at each step.
-    """
-    count = views[0].num_nodes
-    z = torch.randn(count, min(COMPONENTS, count), generator=generator).to(
-        views[0].loop.device
-    )
-    for step in range(3 * DIFFUSION_STEPS):
-        if step == 2 * DIFFUSION_STEPS:
-            z = torch.linalg.qr(z).Q
-        z = mean_over(view @ z for view in views)
-    return F.normalize(z)
+def _count_words(hoods: Neighborhoods, nodes: Tensor) -> Tensor | None:
+    """Each node's number of words, if words are all that it has."""
+    if hoods.one_hot or not all(m.encoder.is_bag for m in hoods.modalities):
+        return None
+    bags = [modality[nodes][0].blocks[-1] for modality in hoods.modalities]
+    counts = [bag.ptr.diff() for bag in bags if isinstance(bag, SparseMatrix)]
+    return torch.stack(counts).sum(0)

@@ -1,69 +1,148 @@
-from typing import NamedTuple
+"""Which labels a fit may learn from, and in what form."""
+
+from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Generator, Tensor
 
 from torch_geometric_cold.data import Graph
+from torch_geometric_cold.data.labels import class_ids
+from torch_geometric_cold.utils import require_memory
+
+from .tasks import TASKS, Task
 
 #: The share of the labels that is held out when there is no `val_mask`.
 HOLD_OUT = 0.1
 #: Classes with fewer labels than this keep them all.
 MIN_LABELS = 5
+#: More validation nodes than this would tell no more.
+MAX_HELD = 10_000
 
 
-class Supervision(NamedTuple):
-    """What the classifier may learn from, for all nodes of a graph."""
+@dataclass
+class Supervision:
+    """The labels of a whole graph, on the CPU."""
 
+    task: Task
+    y: Tensor
+    #: The class ids, or the columns of `y`, that training sees.
     classes: Tensor
-    #: Each node's position in `classes`, or -1 if its label may not be used.
     train: Tensor
-    #: The same for validation.
     val: Tensor
     cold: Tensor
+    #: What standardises a regression's targets.
+    mean: float = 0.0
+    std: float = 1.0
 
-
-def read_supervision(
-    graph: Graph, cold: Tensor, generator: Generator
-) -> Supervision:
-    if graph.labels is None:
-        raise ValueError(
-            "The graph has no labels 'y'. 'ColdStartEmbedder' needs none"
+    @classmethod
+    def read(cls, graph: Graph, cold: Tensor, numeric: bool) -> 'Supervision':
+        """Takes :obj:`y` as numbers if :obj:`numeric`, and else as classes."""
+        if (y := graph.y) is None:
+            raise ValueError(
+                "The graph has no labels 'y'. 'ColdStartEmbedder' needs none"
+            )
+        if numeric:
+            task, y = 'regression', _numbers(graph, y.cpu())
+            known = ~y[:, 0].isnan()
+        elif y.dim() == 2:
+            task, y, known = 'multilabel', y.cpu(), graph.labelled_mask
+        else:
+            task, y, known = (
+                'multiclass',
+                class_ids(y.cpu()),
+                graph.labelled_mask,
+            )
+        test = graph.cpu_mask('test_mask')
+        val = graph.cpu_mask('val_mask') & ~test & known
+        train = (
+            graph.cpu_mask('train_mask', True) & ~(val | test | cold) & known
         )
-    y = graph.labels.cpu()
+        classes = y[train].unique() if y.dim() == 1 else torch.arange(y.size(1))
+        out = cls(TASKS[task], y, classes, train, val, cold)
+        out._check(graph)
+        if task == 'multiclass':
+            out.val &= torch.isin(y, classes)
+        elif numeric:
+            out.mean, out.std = float(y[train].mean()), float(y[train].std())
+        return out
 
-    def mask(name: str, default: bool) -> Tensor:
-        found = graph.mask(name)
-        return torch.full_like(cold, default) if found is None else found.cpu()
-
-    test = mask('test_mask', False)
-    val = mask('val_mask', False) & ~test & (y >= 0)
-    train = mask('train_mask', True) & ~(val | test | cold) & (y >= 0)
-    classes = y[train].unique()
-    if len(classes) < 2:
-        raise ValueError(
-            f"Training needs labels of two or more classes on "
-            f"warm nodes (got {classes.tolist()})"
-        )
-    names = graph.class_names
-    if names is not None and int(classes[-1]) >= len(names):
-        raise ValueError(
-            f"'y' has the class {int(classes[-1])}, but there "
-            f"are only {len(names)} 'class_names'"
-        )
-
-    val &= torch.isin(y, classes)
-    if not bool(val.any()):
-        nodes = train.nonzero()[:, 0]
+    def hold_out(self, generator: Generator) -> None:
+        """Makes some labelled nodes cold, if none are set aside to validate."""
+        if bool(self.val.any()):
+            return
+        nodes = self.train.nonzero()[:, 0]
         nodes = nodes[torch.randperm(len(nodes), generator=generator)]
-        nodes = nodes[y[nodes].argsort(stable=True)]
-        for group in nodes.split(
-            y[nodes].unique(return_counts=True)[1].tolist()
-        ):
+        groups: tuple[Tensor, ...] = (nodes,)
+        if self.y.dim() == 1:
+            counts = self.y[nodes].unique(return_counts=True)[1]
+            groups = nodes[self.y[nodes].argsort(stable=True)].split(
+                counts.tolist()
+            )
+        share = min(HOLD_OUT, MAX_HELD / len(nodes))
+        for group in groups:
             if len(group) >= MIN_LABELS:
-                val[group[: max(round(HOLD_OUT * len(group)), 1)]] = True
-        train, cold = train & ~val, cold | val
+                self.val[group[: max(round(share * len(group)), 1)]] = True
+        self.train, self.cold = self.train & ~self.val, self.cold | self.val
 
-    position = torch.searchsorted(classes, y.contiguous())
-    return Supervision(
-        classes, position.where(train, -1), position.where(val, -1), cold
-    )
+    def targets(self, nodes: Tensor) -> Tensor:
+        """Returns ``[n, C]`` for labelled nodes."""
+        y = self.y[nodes]
+        if y.dim() == 1:
+            position = torch.searchsorted(self.classes, y)
+            return F.one_hot(position, len(self.classes)).float()
+        return ((y - self.mean) / self.std).float()
+
+    def warm_targets(self) -> tuple[Tensor, Tensor]:
+        """Returns the warm nodes' targets, and the mask of the known ones."""
+        known = self.train[~self.cold]
+        require_memory(
+            12 * len(known) * len(self.classes),
+            f"Targets for {len(self.classes):,} classes",
+            "Merge rare classes",
+        )
+        truth = torch.zeros(len(known), len(self.classes))
+        truth[known] = self.targets(self.train.nonzero()[:, 0])
+        return truth, known
+
+    def _check(self, graph: Graph) -> None:
+        seen, names = self.y[self.train], graph.class_names
+        if self.task.name == 'multilabel' and not bool(
+            ((seen == 0) | (seen == 1)).all()
+        ):
+            raise ValueError("A multi-label 'y' must hold zeros and ones")
+        if not bool((seen != seen[:1]).any()):
+            what = 'values' if self.task.name == 'regression' else 'classes'
+            raise ValueError(
+                f"Training needs labels of two or more {what} on "
+                f"warm nodes (got {seen[:1].tolist()})"
+            )
+        last = int(self.classes[-1])
+        if names is not None and last >= len(names):
+            raise ValueError(
+                f"'y' has the class {last}, but there are only {len(names)} 'class_names'"
+            )
+
+
+def _numbers(graph: Graph, y: Tensor) -> Tensor:
+    if graph.class_names is not None and graph.schema is not None:
+        raise ValueError(
+            "The table's 'label' holds classes. Pass a column of numbers as 'target'"
+        )
+    if y.dim() != 1 or bool(y.isinf().any()):
+        raise ValueError(
+            f"'y' must hold one finite number, or NaN, for each node (got shape {list(y.shape)})"
+        )
+    y = y.double()
+    dropped = ~graph.labelled_mask & ~y.isnan()
+    if graph.mask('cold_mask') is not None and bool(dropped.any()):
+        masks = (
+            graph.cpu_mask(f'{part}_mask', True)
+            for part in ('train', 'val', 'test')
+        )
+        if not any(bool(mask[dropped].any()) for mask in masks):
+            raise ValueError(
+                "'y' holds whole numbers from -1, which the split took for class ids "
+                "with -1 unlabelled. Write NaN for unlabelled, or shift the values"
+            )
+    return y.unsqueeze(1)

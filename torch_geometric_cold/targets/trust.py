@@ -1,81 +1,165 @@
 """How far each view can be believed, judged without labels."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
-from torch import Generator, Tensor
+from torch import Tensor
 
-from torch_geometric_cold.ops import View, whitener
-from torch_geometric_cold.utils import make_generator
+from torch_geometric_cold.ops import SparseMatrix, View, map_values, whitener
 
-#: Either measure earns full trust at this value.
-FULL = 0.8
-#: Below this correlation, tight groups may have nothing to do with the nodes.
-RELEVANT = 0.1
+from .neighborhoods import Neighborhoods
+
+#: The leading canonical correlations that are averaged.
 AXES = 3
-PROBES = 32
-WALKS = 30_000
+#: A held-out correlation of this much above chance is beyond doubt.
+CLEAR = 0.15
+#: A column that is this alike between neighbours is what made the view.
+RESTATED = 0.55
+PAIRS = 4000
 
 
-def trust(view: View, x: Tensor, sample: Tensor, generator: Generator) -> float:
-    """Returns a weight from 0, for random edges, to 1.
-
-    A view earns it if neighbours predict a node's features :obj:`x`. Weak
-    features keep that low on the best of graphs, so it also earns it if a
-    node's neighbours are as like each other as they are like the node.
-    """
-    correlation = _correlation(view, x, sample, generator)
-    cohesion = _cohesion(view, x, generator) * min(correlation / RELEVANT, 1)
-    return min(max(correlation, cohesion) / FULL, 1.0)
-
-
-def _correlation(
-    view: View, x: Tensor, sample: Tensor, generator: Generator
+def credibility(
+    hoods: Neighborhoods, view: View, own: Tensor, near: Tensor
 ) -> float:
-    """The leading canonical correlations between nodes and their neighbours,
-    on nodes that took no part in finding them.
+    """Returns 0 for random edges, and 1 if neighbours clearly tell something
+    of a node that goes beyond a column from which the view was made.
+
+    Args:
+        own: The features of :obj:`hoods.sample`.
+        near: Their neighbours' average.
     """
-    # Random signs estimate the diagonal of a view that is never built.
-    signs = torch.randint(2, (len(x), PROBES), generator=generator)
-    signs = signs.to(x).mul_(2).sub_(1)
-    diagonal = (signs * (view @ signs))[sample].mean(1, keepdim=True)
-    near = F.normalize((view @ x)[sample] - diagonal * x[sample])
-
-    order = torch.randperm(len(sample), generator=generator).to(x.device)
-    order = order[view.has_neighbors[sample[order]]]
-    if len(order) < 4:
+    restated = None if hoods.one_hot else _restated_columns(hoods, view)
+    if restated is not None:
+        restated = restated - restated.mean(0)
+        solver = restated @ whitener(restated.t() @ restated, 1e-4)
+        own = own - solver @ (solver.t() @ own)
+    rows = view.has_neighbors[hoods.sample].nonzero()[:, 0]
+    if len(rows) < 8:
         return 0.0
-    own, near = _whiten(x[sample[order]]), _whiten(near[order])
-
-    scores = []
-    for fit in (0, 1):
-        left, _, right = torch.linalg.svd(own[fit::2].t() @ near[fit::2])
-        scores.append(
-            F.cosine_similarity(
-                own[1 - fit :: 2] @ left[:, :AXES],
-                near[1 - fit :: 2] @ right[:AXES].t(),
-                dim=0,
-            )
-        )
-    return max(float(torch.cat(scores).mean()), 0.0)
+    rows = rows[
+        torch.randperm(len(rows), device=rows.device, generator=hoods.generator)
+    ]
+    correlation = _held_out_correlation(own[rows], near[rows])
+    return min(max((correlation - len(rows) ** -0.5) / CLEAR, 0.0), 1.0)
 
 
-def _cohesion(view: View, x: Tensor, generator: Generator) -> float:
+def redundancy(hoods: Neighborhoods) -> Tensor:
+    """For each view, how many views join the same nodes, itself included."""
+    if len(hoods.views) == 1:
+        return torch.ones(1)
+    count = hoods.views[0].num_nodes
+    probe = torch.randn(
+        count, 4, device=hoods.sample.device, generator=hoods.generator
+    )
+    sketches = []
+    for view in hoods.views:
+        # Leaves out the node's own share, which all sparse views have in common.
+        image, own = (view @ probe)[hoods.sample], probe[hoods.sample]
+        image -= view.diagonal[hoods.sample].unsqueeze(1) * own
+        sketches.append(image.flatten())
+    sketch = F.normalize(torch.stack(sketches))
+    return (sketch @ sketch.t()).square().sum(1).clamp(min=1).cpu()
+
+
+def cohesion(hoods: Neighborhoods, view: View, axes: Tensor) -> float:
     """The covariance between two neighbours of a node, over that between the
-    node and either. The features' noise cancels in the ratio.
+    node and either. The features' noise cancels, which leaves the homophily.
     """
-    nodes = torch.randint(len(x), (WALKS,), generator=generator).to(x.device)
-    walker = make_generator(generator.initial_seed(), device=x.device)
-    first, second = view.step(nodes, walker), view.step(nodes, walker)
+    nodes = _starts(hoods, 3 * PAIRS)
+    first, second = hoods.walk(view, nodes, 1), hoods.walk(view, nodes, 1)
     distinct = (nodes != first) & (nodes != second) & (first != second)
-    if not bool(distinct.any()):
-        return 0.0
-    own, first, second = (x[at[distinct]] for at in (nodes, first, second))
+    if int(distinct.sum()) < 8:  # No node has two neighbours.
+        return 0.5
+    own, first, second = (
+        hoods.own(at[distinct]) @ axes for at in (nodes, first, second)
+    )
     center = first.mean(0)
     own, first, second = own - center, first - center, second - center
     direct, across = (own * (first + second)).mean(0), (first * second).mean(0)
-    return max(float(2 * direct @ across / (direct @ direct + 1e-30)), 0.0)
+    return min(
+        max(float(2 * direct @ across / (direct @ direct + 1e-30)), 0.0), 1.0
+    )
 
 
-def _whiten(x: Tensor) -> Tensor:
-    x = x - x.mean(0)
-    return x @ whitener(x.t() @ x)
+def _starts(hoods: Neighborhoods, count: int) -> Tensor:
+    sample = hoods.sample
+    return sample[
+        torch.randint(
+            len(sample),
+            (count,),
+            device=sample.device,
+            generator=hoods.generator,
+        )
+    ]
+
+
+def _held_out_correlation(own: Tensor, near: Tensor) -> float:
+    """The leading canonical correlations between nodes and their neighbours,
+    on nodes that took no part in finding them.
+    """
+    own, near = (x - x.mean(0) for x in (own, near))
+    own, near = (x @ whitener(x.t() @ x) for x in (own, near))
+    scores = []
+    for fit in (0, 1):
+        cross = own[fit::2].t() @ near[fit::2]
+        left = torch.linalg.eigh((cross @ cross.t()).double())[1][
+            :, -AXES:
+        ].float()
+        right = cross.t() @ left
+        scores.append(
+            F.cosine_similarity(
+                own[1 - fit :: 2] @ left, near[1 - fit :: 2] @ right, dim=0
+            )
+        )
+    return float(torch.cat(scores).mean())
+
+
+def _restated_columns(hoods: Neighborhoods, view: View) -> Tensor | None:
+    """Returns the sample's values in the columns that neighbours share almost
+    by definition, as when a table's column is also one of its relations.
+    """
+    nodes = _starts(hoods, PAIRS)
+    others = hoods.walk(view, nodes, 1)
+    nodes, others = nodes[nodes != others], others[nodes != others]
+    if len(nodes) < 8:
+        return None
+    found = []
+    for modality in hoods.modalities:
+        left, right = modality[nodes][0], modality[others][0]
+        rows = modality[hoods.sample][0]
+        for kind, a, b, x in zip(
+            modality.encoder.blocks,
+            left.blocks,
+            right.blocks,
+            rows.blocks,
+            strict=True,
+        ):
+            mean = (_column_means(a) + _column_means(b)) / 2
+            variance = (
+                _column_means(_product(a, a)) + _column_means(_product(b, b))
+            ) / 2 - mean**2
+            shared = _column_means(_product(a, b)) - mean**2
+            alike = shared / variance.clamp(min=1e-12)
+            strongest = (shared * (alike > RESTATED)).argmax()
+            if alike[strongest] <= RESTATED:
+                continue
+            chosen = modality.encoder.same_source(kind, int(strongest)) | (
+                alike > 0.9
+            ) & (shared > shared[strongest] / 20)
+            ids = chosen.nonzero()[:64, 0]
+            found.append(x @ F.one_hot(ids, x.shape[1]).t().float())
+    return torch.cat(found, dim=1) if found else None
+
+
+def _column_means(x: Tensor | SparseMatrix) -> Tensor:
+    if isinstance(x, Tensor):
+        return x.mean(0)
+    return x.value.new_zeros(x.width).index_add_(0, x.col, x.value) / len(x)
+
+
+def _product(a: Any, b: Any) -> Tensor | SparseMatrix:
+    """The element-wise product of two matrices in one layout."""
+    if isinstance(a, Tensor) or a is b:
+        return a * b if isinstance(a, Tensor) else map_values(a, torch.square)
+    return SparseMatrix.from_tensor(a.to_sparse() * b.to_sparse())

@@ -1,11 +1,10 @@
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
-from torch_geometric_cold.data import Graph
 from torch_geometric_cold.utils.files import (
     PathLike,
     load_tensors,
@@ -15,20 +14,10 @@ from torch_geometric_cold.utils.files import (
 from .runtime import is_writer
 
 
-def fingerprint(graph: Graph, more: Sequence[Tensor]) -> str:
-    """Hashes a graph's edges and some further tensors, such as labels and the
-    statistics that stand for the features.
-    """
-    ends = [
-        end
-        for path in graph.paths.values()
-        for step in path
-        for end in step.edges[:3]
-        if isinstance(end, Tensor)
-    ]
+def fingerprint(tensors: Iterable[Tensor]) -> str:
     digest = hashlib.sha256()
-    for tensor in (*ends, *more):
-        digest.update(tensor.cpu().contiguous().numpy().data)
+    for tensor in tensors:
+        digest.update(tensor.detach().cpu().contiguous().numpy().data)
     return digest.hexdigest()
 
 

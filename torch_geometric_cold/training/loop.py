@@ -1,24 +1,29 @@
 import copy
 import math
+import sys
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 from torch import Generator, Tensor
 from torch.nn import Module
 from torch.nn.parallel import DistributedDataParallel
-from torch.optim.swa_utils import get_ema_multi_avg_fn
+from torch.optim.lr_scheduler import LambdaLR
 from tqdm.auto import tqdm
 
 from torch_geometric_cold.utils import make_generator
 
 from .checkpoint import Checkpoint
+from .recipe import Recipe, Schedule
 from .runtime import Runtime
 
-History = list[dict[str, float]]
+Record = dict[str, float]
+Callback = Callable[[Record], Any]
 WARMUP_STEPS = 20
+#: An annealed fit is usually best at its end. An earlier epoch must lead by
+#: this much, so that the noise of validation does not choose.
+CLEAR_LEAD = 0.01
 # Streams of random numbers, each independent of how much the others draw.
 PREPARE, INITIALIZE, SHUFFLE, SAMPLE, DROPOUT = range(10, 15)
 
@@ -26,69 +31,53 @@ PREPARE, INITIALIZE, SHUFFLE, SAMPLE, DROPOUT = range(10, 15)
 class Batch(NamedTuple):
     """What an objective gets for one step."""
 
+    step: int
     nodes: Tensor
     sampling: Generator  # On the device of `nodes`.
     dropout: Generator  # On the model's device.
 
 
 class Objective(Module):
-    """Turns a :class:`Batch` into weighted loss terms that use every
-    parameter of :obj:`model`.
-    """
+    """Turns a :class:`Batch` into weighted loss terms."""
 
-    model: Module
+    network: Any
     #: The nodes that an epoch visits.
     nodes: Tensor
 
-
-@dataclass(frozen=True)
-class Schedule:
-    epochs: int
-    batch_size: int
-    lr: float
-    weight_decay: float
-    patience: int
-    #: Whether the rate warms up and then falls to zero.
-    anneal: bool
-    #: The decay of the weight average that is validated and kept, if any.
-    average: float = 0.0
-
-    def rate(self, step: int, total: int) -> float:
-        if not self.anneal:
-            return self.lr
-        return self.lr * min(
-            (step + 1) / WARMUP_STEPS, 1, 2 * (1 - step / total)
-        )
+    def validate(self) -> Record:
+        """Scores the network, the figure to raise first. The best epoch is then
+        kept. Without a score the loss decides when to stop, and the last is.
+        """
+        return {}
 
 
 def train(
     objective: Objective,
+    recipe: Recipe,
     schedule: Schedule,
     runtime: Runtime,
-    validate: Callable[[Module], dict[str, float]] | None,
-    checkpoint: Checkpoint | None,
-) -> History:
-    """Trains :obj:`objective.model` in place, and stops once an epoch's score
-    has not improved for a while.
-
-    Args:
-        validate: Scores a model, its first figure being the one to raise.
-            The best epoch is then kept. Without it the score is minus the
-            loss, and the last epoch is kept.
+    checkpoint: Checkpoint | None = None,
+    callback: Callback | None = None,
+) -> list[Record]:
+    """Trains :obj:`objective.network` in place, and returns each epoch's
+    record.
     """
-    model = objective.model
-    kept = copy.deepcopy(model) if schedule.average else model
+    network = objective.network
+    weights = torch.nn.ParameterList(network.parameters())
     optimizer = torch.optim.AdamW(
-        model.parameters(),
-        schedule.lr,
-        weight_decay=schedule.weight_decay,
+        weights,
+        recipe.lr,
+        weight_decay=recipe.weight_decay,
         fused=runtime.device.type in ('cpu', 'cuda'),
     )
-    parts: dict[str, Any] = {
-        'model': model,
-        'kept': kept,
-        'optimizer': optimizer,
-    }
+    total = schedule.epochs * schedule.steps_per_epoch
+
+    def rate(step: int) -> float:
+        annealed = min((step + 1) / WARMUP_STEPS, 1, 2 * (1 - step / total))
+        return annealed if recipe.anneal else 1
+
+    scheduler = LambdaLR(optimizer, rate)
+    parts = {'weights': weights, 'optimizer': optimizer, 'scheduler': scheduler}
     state: dict[str, Any] = {
         'history': [],
         'score': -math.inf,
@@ -99,74 +88,87 @@ def train(
         state = checkpoint.restore(parts) or state
     forward: Module = objective
     if runtime.world_size > 1:
-        forward = DistributedDataParallel(objective, broadcast_buffers=False)
+        # No buffer changes in training, so none needs to be sent.
+        names = [name for name, _ in objective.named_buffers()]
+        objective._ddp_params_and_buffers_to_ignore = names  # type: ignore[assignment]
+        forward = DistributedDataParallel(
+            objective,
+            process_group=runtime.gradient_group(),
+            find_unused_parameters=True,
+        )
 
     done = len(state['history'])
     with tqdm(
         range(done, schedule.epochs),
-        type(model).__name__,
+        f'Training {network.title}',
         schedule.epochs,
         initial=done,
         unit='epoch',
-        disable=not runtime.verbose,
+        leave=False,
+        # A notebook's bar is a widget, though its stream is no terminal.
+        disable=not runtime.verbose
+        or not (sys.stderr.isatty() or 'ipykernel' in sys.modules),
     ) as bar:
         for epoch in bar:
-            model.train()
-            record = _run_epoch(
-                forward, objective, kept, optimizer, schedule, runtime, epoch
-            )
-            score = -record['loss']
-            if validate is not None:
-                with torch.no_grad():
-                    scores = validate(kept.eval())
-                record, score = record | scores, next(iter(scores.values()))
-            record, score = runtime.agree((record, score))
-            if not math.isfinite(record['loss']):
-                raise FloatingPointError(
-                    f"The loss is {record['loss']} in "
-                    f"epoch {epoch + 1}. Lower 'lr'"
-                )
-            state['history'].append(record)
-            state['stale'] += 1
-            if score > state['score']:
-                state.update(score=score, stale=0)
-                if validate is not None:
-                    state['best'] = copy.deepcopy(kept.state_dict())
-            bar.set_postfix(
-                {
-                    key: value
-                    for key, value in record.items()
-                    if key.startswith(('loss', 'val_acc'))
-                },
-                refresh=False,
-            )
             if state['stale'] >= schedule.patience:
                 break
+            network.train()
+            record = _run_epoch(
+                forward,
+                objective.nodes,
+                scheduler,
+                schedule,
+                runtime,
+                runtime.bfloat16 and recipe.is_wide,
+                epoch,
+            )
+            network.eval()
+            with torch.no_grad():
+                scores = objective.validate()
+            score = next(iter(scores.values()), -record['loss'])
+            record = {'epoch': epoch + 1, **record, **scores}
+            record, score = runtime.broadcast((record, score))
+            if not math.isfinite(record['loss']):
+                raise FloatingPointError(
+                    f"The loss is {record['loss']} in epoch {epoch + 1}. Lower 'lr'"
+                )
+            state['history'].append(record)
+            state.update(stale=state['stale'] + 1, last=score)
+            if score > state['score']:
+                state.update(score=score, stale=0)
+                if scores:
+                    state['best'] = copy.deepcopy(weights.state_dict())
+            bar.set_postfix(loss=record['loss'], refresh=False)
             if checkpoint is not None:
                 checkpoint.save(parts, state)
+            if callback is not None and runtime.any(
+                bool(callback(dict(record)))
+            ):
+                break
 
-    model.load_state_dict(state['best'] or kept.state_dict())
-    model.zero_grad()
-    model.eval()
+    last = state.get('last', -math.inf)
+    if (
+        state['best'] is not None
+        and state['score'] > last + recipe.anneal * CLEAR_LEAD
+    ):
+        weights.load_state_dict(state['best'])
+    network.zero_grad()
+    network.eval()
     return state['history']
 
 
 def _run_epoch(
     forward: Module,
-    objective: Objective,
-    kept: Module,
-    optimizer: torch.optim.Optimizer,
+    nodes: Tensor,
+    scheduler: LambdaLR,
     schedule: Schedule,
     runtime: Runtime,
+    bfloat16: bool,
     epoch: int,
-) -> dict[str, float]:
+) -> Record:
     # Fresh generators for each epoch leave nothing random to checkpoint.
-    nodes = objective.nodes
     order = torch.randperm(
         len(nodes), generator=runtime.generator(SHUFFLE, epoch)
-    )
-    batches = nodes[order.to(nodes.device)].tensor_split(
-        math.ceil(len(nodes) / schedule.batch_size)
     )
     generators = [
         make_generator(runtime.seed, stream, epoch, runtime.rank, device=device)
@@ -175,27 +177,22 @@ def _run_epoch(
             (DROPOUT, runtime.device),
         )
     ]
-    params = list(objective.model.parameters())
-    averages = list(kept.parameters())
-    total = schedule.epochs * len(batches)
-
-    log = defaultdict(list)
-    for step, batch in enumerate(batches, epoch * len(batches)):
+    optimizer, log = scheduler.optimizer, defaultdict(list)
+    for batch in nodes[order.to(nodes.device)].tensor_split(
+        schedule.steps_per_epoch
+    ):
         # Every process takes every step, so that none waits for another.
         batch = batch[runtime.rank % len(batch) :: runtime.world_size]
-        optimizer.param_groups[0]['lr'] = schedule.rate(step, total)
         with torch.autocast(
-            runtime.device.type, torch.bfloat16, enabled=runtime.bfloat16
+            runtime.device.type, torch.bfloat16, enabled=bfloat16
         ):
-            terms = forward(Batch(batch, *generators))
+            terms = forward(Batch(scheduler.last_epoch, batch, *generators))
         loss = torch.stack(list(terms.values())).sum()
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
+        scheduler.step()
         torch.clear_autocast_cache()  # An outer autocast would keep it.
-        if schedule.average:
-            decay = min(schedule.average, (step + 1) / (step + 5))
-            get_ema_multi_avg_fn(decay)(averages, params, None)
         for name, value in {'loss': loss, **terms}.items():
             log[name].append(value.detach())
     return {

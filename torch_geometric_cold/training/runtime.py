@@ -1,4 +1,5 @@
 import atexit
+import functools
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import Generator
 
-from torch_geometric_cold.ops import CPU_HAS_BFLOAT16
+from torch_geometric_cold.ops.dense import cpu_has_bfloat16
 from torch_geometric_cold.utils import (
     cpu_by_default,
     make_generator,
@@ -26,9 +27,11 @@ def pick_device(device: str | torch.device | None) -> torch.device:
     if device.type == 'cuda' and not torch.cuda.is_available():
         raise ValueError(f"'device' is '{device}', but CUDA is not available")
     if device.type == 'cuda' and device.index is None:
-        # A process's own choice of GPU comes before its rank.
+        # `set_device` starts CUDA, and that choice comes before the rank.
+        if torch.cuda.is_initialized():
+            return torch.device('cuda', torch.cuda.current_device())
         rank = int(os.environ.get('LOCAL_RANK', 0)) % torch.cuda.device_count()
-        return torch.device('cuda', torch.cuda.current_device() or rank)
+        return torch.device('cuda', rank)
     return device
 
 
@@ -36,7 +39,7 @@ def has_bfloat16(device: torch.device) -> bool:
     """Emulated bfloat16 is tens of times slower than float32."""
     if device.type == 'cuda':
         return torch.cuda.get_device_capability(device)[0] >= 8
-    return device.type == 'cpu' and CPU_HAS_BFLOAT16
+    return device.type == 'cpu' and cpu_has_bfloat16()
 
 
 @contextmanager
@@ -92,9 +95,7 @@ class Runtime:
                 int(os.environ.get('WORLD_SIZE', 1)) > 1
                 and not dist.is_initialized()
             ):
-                dist.init_process_group(
-                    'nccl' if device.type == 'cuda' else 'gloo'
-                )
+                dist.init_process_group('gloo')
                 atexit.register(_leave)
             if dist.is_initialized():
                 rank, world_size = dist.get_rank(), dist.get_world_size()
@@ -110,18 +111,42 @@ class Runtime:
             rank,
             world_size,
         )
-        return replace(runtime, seed=runtime.agree(runtime.seed))
+        return replace(runtime, seed=runtime.broadcast(runtime.seed))
 
-    def agree(self, value: T) -> T:
+    def gradient_group(self) -> Any:
+        """NCCL where every process has a GPU of its own, since it refuses two
+        on one. Otherwise the default group.
+        """
+        if self.device.type != 'cuda' or dist.get_backend() != 'gloo':
+            return None
+        gpus: list[Any] = [None] * self.world_size
+        uuid = torch.cuda.get_device_properties(self.device).uuid
+        dist.all_gather_object(gpus, str(uuid))
+        distinct = len(set(gpus)) == len(gpus) and dist.is_nccl_available()
+        return _nccl_group() if distinct else None
+
+    def broadcast(self, value: T) -> T:
         """Returns the first process's :obj:`value` on every process."""
         box: list[Any] = [value]
         if self.world_size > 1:
             dist.broadcast_object_list(box)
         return box[0]
 
+    def any(self, flag: bool) -> bool:
+        """Whether :obj:`flag` is set on any process."""
+        flags = [flag] * self.world_size
+        if self.world_size > 1:
+            dist.all_gather_object(flags, flag)
+        return any(flags)
+
     def generator(self, *stream: int) -> Generator:
         """A CPU generator that is the same on every process."""
         return make_generator(self.seed, *stream)
+
+
+@functools.cache
+def _nccl_group() -> Any:
+    return dist.new_group(backend='nccl')
 
 
 def _leave() -> None:

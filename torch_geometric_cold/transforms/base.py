@@ -21,7 +21,10 @@ class GraphTransform(BaseTransform):
             )
         metapaths = getattr(self, 'metapaths', None)
         with cpu_by_default():
-            self.update(Graph(data, self.node_type, metapaths))
+            graph = Graph(data, self.node_type, metapaths)
+            self.update(graph)
+        # PyG would guess the count from the edges, and batch by that guess.
+        graph.store.num_nodes = graph.num_nodes
         return data
 
     @abstractmethod

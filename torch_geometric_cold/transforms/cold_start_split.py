@@ -5,20 +5,21 @@ from torch import Generator, Tensor
 from torch_geometric.data.datapipes import functional_transform
 
 from torch_geometric_cold.data import Graph
+from torch_geometric_cold.data.arrays import as_tensor
 from torch_geometric_cold.data.edges import (
     edge_stores,
     end_types,
     read_edges,
     write_edges,
 )
-from torch_geometric_cold.data.features import as_tensor
-from torch_geometric_cold.data.graph import touching
+from torch_geometric_cold.data.leaks import mixed_by
+from torch_geometric_cold.data.subgraph import touching
 from torch_geometric_cold.data.views import Step
 from torch_geometric_cold.utils import (
     make_generator,
+    nonzero_positions,
     require_at_least,
     require_share,
-    true_positions,
 )
 
 from .base import GraphTransform
@@ -77,9 +78,9 @@ class ColdStartSplit(GraphTransform):
         self.node_type = node_type
 
     def update(self, graph: Graph) -> None:
-        if graph.mixed_by is not None:
+        if (earlier := mixed_by(graph)) is not None:
             raise ValueError(
-                f"Apply 'ColdStartSplit' before '{graph.mixed_by}', not after "
+                f"Apply 'ColdStartSplit' before '{earlier}', not after "
                 f"it: the cold nodes have already leaked to their neighbours"
             )
         generator = make_generator(self.seed)
@@ -88,9 +89,9 @@ class ColdStartSplit(GraphTransform):
             if self.from_masks
             else self._draw_masks(graph, generator)
         )
-        y = graph.labels
+        labelled = graph.labelled_mask
         for name in ('train_mask', 'val_mask', 'test_mask'):
-            masks[name] = masks[name] & (y is not None and y.cpu() >= 0)
+            masks[name] = masks[name] & labelled
         if self.num_labeled is not None:
             nodes = masks['train_mask'].nonzero()[:, 0]
             order = torch.randperm(len(nodes), generator=generator)
@@ -107,7 +108,7 @@ class ColdStartSplit(GraphTransform):
             step = Step(
                 edges, *(end == graph.node_type for end in end_types(store))
             )
-            kept = true_positions(
+            kept = nonzero_positions(
                 touching(step, masks['cold_mask']).logical_not_()
             )
             write_edges(graph.data, store, edges.select(kept), kept)
@@ -124,7 +125,6 @@ class ColdStartSplit(GraphTransform):
         graph.store.update(
             {name: mask.to(device) for name, mask in masks.items()}
         )
-        graph.store.num_nodes = graph.num_nodes
 
     def _draw_masks(
         self, graph: Graph, generator: Generator

@@ -4,6 +4,7 @@ from torch_geometric.data.datapipes import functional_transform
 
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.features import HOPS, MASS, MISSING
+from torch_geometric_cold.data.leaks import has_mixed
 from torch_geometric_cold.utils import make_generator
 
 from .base import GraphTransform
@@ -54,7 +55,7 @@ class HideModalities(GraphTransform):
             graph.store[modality.name + MISSING] = now.contiguous().to(device)
             if modality.source_hops is None or not bool(hidden.any()):
                 continue
-            if graph.has_mixed(hidden):
+            if has_mixed(graph, hidden):
                 raise ValueError(
                     "Apply 'HideModalities' before 'MultiHopTokens': the "
                     "hidden rows have already reached their neighbours"

@@ -1,6 +1,7 @@
 from torch_geometric.data.datapipes import functional_transform
 
 from torch_geometric_cold.data import Graph
+from torch_geometric_cold.data.leaks import mark_mixed
 from torch_geometric_cold.data.views import PROXIMITY_MARK, rewrite_direct_views
 from torch_geometric_cold.ops import proximity
 from torch_geometric_cold.utils import require_at_least
@@ -40,7 +41,7 @@ class HighOrderProximity(GraphTransform):
         self.node_type = node_type
 
     def update(self, graph: Graph) -> None:
-        graph.mark_mixed()
+        mark_mixed(graph)
         rewrite_direct_views(
             graph.data,
             graph.node_type,

@@ -6,6 +6,7 @@ from torch_geometric.data.datapipes import functional_transform
 
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.features import HOPS, MASS
+from torch_geometric_cold.data.leaks import mark_mixed
 from torch_geometric_cold.data.views import Metapath
 from torch_geometric_cold.ops import hop_mass, hop_means
 from torch_geometric_cold.utils import allocate, require_at_least
@@ -23,7 +24,7 @@ class MultiHopTokens(GraphTransform):
     Several views give the mean of their results, and absent rows send zeros.
     A view through other nodes weighs a pair by its number of paths, and is
     never built. :obj:`hop_mass_m`, :obj:`[N, K]`, gets the total weight of the
-    rows in each token, by which the classifier centres it.
+    rows in each token, by which to centre it.
 
     Args:
         num_hops: The number of hops :math:`K`.
@@ -75,4 +76,4 @@ class MultiHopTokens(GraphTransform):
             graph.store[MASS + name] = hop_mass(
                 views, modality.missing, self.num_hops
             )
-        graph.mark_mixed()
+        mark_mixed(graph)

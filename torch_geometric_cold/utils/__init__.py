@@ -6,11 +6,22 @@ from .checks import (
     require_choice,
     require_share,
 )
-from .memory import allocate, blocks, gather, require_memory, true_positions
-from .sampling import dropout, hide_modalities, make_generator, sample_rows
+from .memory import allocate, blocks, gather, nonzero_positions, require_memory
+from .sampling import (
+    SAMPLE_SIZE,
+    dropout,
+    fork_generator,
+    hide_modalities,
+    make_generator,
+    sample_rows,
+    scramble,
+)
 
 __all__ = [
+    'SAMPLE_SIZE',
+    'scramble',
     'allocate',
+    'fork_generator',
     'blocks',
     'cpu_by_default',
     'dropout',
@@ -22,5 +33,5 @@ __all__ = [
     'require_memory',
     'require_share',
     'sample_rows',
-    'true_positions',
+    'nonzero_positions',
 ]

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 BLOCK_ELEMENTS = 2**23
+CGROUP_LIST, CGROUP_ROOT = Path('/proc/self/cgroup'), Path('/sys/fs/cgroup')
 
 
 def blocks(
@@ -23,14 +24,62 @@ def blocks(
         yield slice(start, min(start + step, length))
 
 
-def require_memory(size: float, what: str, remedy: str) -> None:
-    """Refuses a job that needs more bytes than the host has free."""
-    free = psutil.virtual_memory().available
+def require_memory(
+    size: float, what: str, remedy: str, device: torch.device | None = None
+) -> None:
+    """Refuses a job that needs more bytes than the device has free."""
+    if size < 2**24:  # Asking would cost more than so small a job.
+        return
+    if device is not None and device.type == 'cuda':
+        cached = torch.cuda.memory_reserved(
+            device
+        ) - torch.cuda.memory_allocated(device)
+        free = torch.cuda.mem_get_info(device)[0] + cached
+    else:
+        free = min(psutil.virtual_memory().available, *_process_headroom())
     if size > free:
         raise MemoryError(
             f"{what} would take {size / 1e9:,.1f} GB, and "
-            f"{free / 1e9:,.1f} GB are free. {remedy}"
+            f"{max(free, 0) / 1e9:,.1f} GB are free. {remedy}"
         )
+
+
+def _process_headroom() -> Iterator[float]:
+    """The bytes left under ``ulimit`` and under a container's limit."""
+    yield math.inf
+    process = psutil.Process()
+    if not psutil.LINUX:
+        return
+    usage = process.memory_info()
+    for kind, used in (
+        (psutil.RLIMIT_AS, usage.vms),
+        (psutil.RLIMIT_DATA, usage.data),
+    ):
+        if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+            yield limit - used
+    for line in _read(CGROUP_LIST).splitlines():
+        _, controllers, group = line.split(':', 2)
+        if controllers not in ('', 'memory'):
+            continue
+        # The files of cgroup version 1, or else of version 2.
+        name, key = (
+            ('memory.limit_in_bytes', 'total_rss')
+            if controllers
+            else ('memory.max', 'anon')
+        )
+        for folder in (Path(group), *Path(group).parents):
+            folder = CGROUP_ROOT / controllers / folder.relative_to('/')
+            if (text := _read(folder / name).strip()).isdigit():
+                stat = dict(
+                    map(str.split, _read(folder / 'memory.stat').splitlines())
+                )
+                yield int(text) - int(
+                    stat.get(key, 0)
+                )  # The file cache can go.
+
+
+def _read(path: Path) -> str:
+    return path.read_text() if os.access(path, os.R_OK) else ''
 
 
 def empty(
@@ -45,10 +94,13 @@ def empty(
     return torch.from_numpy(np.empty(size, np.uint8)).view(dtype).view(*shape)
 
 
-def true_positions(mask: Tensor) -> Tensor:
-    if mask.device.type == 'cpu':  # Likewise, and with a quicker scan.
-        return torch.from_numpy(np.flatnonzero(mask.numpy()))
-    return mask.nonzero()[:, 0]
+def nonzero_positions(x: Tensor) -> Tensor:
+    if x.device.type != 'cpu' or x.dtype == torch.bfloat16:
+        return x.nonzero()[:, 0]
+    array = x.numpy()  # Likewise, and NumPy scans a mask far quicker.
+    return torch.from_numpy(
+        np.flatnonzero(array if x.dtype == torch.bool else array != 0)
+    )
 
 
 def gather(values: Tensor, index: Tensor) -> Tensor:
@@ -70,11 +122,11 @@ def allocate(
         with tempfile.TemporaryFile(dir=Path(mmap_dir)) as file:
             raw = np.memmap(file, np.uint8, 'w+', shape=size)
         return torch.from_numpy(raw).view(dtype).view(*shape)
-    if device.type == 'cpu':
-        require_memory(
-            size,
-            f"Tokens of shape {list(shape)}",
-            "Make them with 'MultiHopTokens(dtype=torch.bfloat16)' or "
-            "'MultiHopTokens(mmap_dir=...)', or use narrower features",
-        )
+    require_memory(
+        size,
+        f"Tokens of shape {list(shape)}",
+        "Use narrower features, or 'MultiHopTokens' with "
+        "'dtype=torch.bfloat16' or 'mmap_dir'",
+        device,
+    )
     return empty(shape, dtype, device)

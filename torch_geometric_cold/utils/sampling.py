@@ -22,6 +22,12 @@ def make_generator(
     return Generator(device).manual_seed(int(sequence.generate_state(1)[0]))
 
 
+def fork_generator(generator: Generator, device: torch.device) -> Generator:
+    """Returns a generator on :obj:`device` that a CPU one has seeded."""
+    seed = int(torch.randint(2**62, (), generator=generator))
+    return make_generator(seed, device=device)
+
+
 def _source(
     device: torch.device, generator: Generator | None
 ) -> dict[str, Any]:
@@ -71,9 +77,17 @@ def hide_modalities(
     return missing | ((draw < p) & (draw < draw.amax(1, keepdim=True)))
 
 
-def sample_rows(rows: Tensor, generator: Generator) -> Tensor:
+def sample_rows(
+    rows: Tensor, generator: Generator, size: int = SAMPLE_SIZE
+) -> Tensor:
     """Returns :obj:`rows`, or a large random sample of them, in order."""
-    if len(rows) <= SAMPLE_SIZE:
+    if len(rows) <= size:
         return rows
-    chosen = torch.randperm(len(rows), generator=generator)[:SAMPLE_SIZE]
+    chosen = torch.randperm(len(rows), generator=generator)[:size]
     return rows[chosen.sort().values.to(rows.device)]
+
+
+def scramble(key: Tensor) -> Tensor:
+    """Hashes 64-bit integers to odd ones."""
+    key = key * 0x2545F4914F6CDD1D  # Overflow wraps.
+    return key.bitwise_xor_(key >> 31).mul_(0x2545F4914F6CDD1D).bitwise_or_(1)

@@ -1,1 +1,1 @@
-"""The classifier: its recipes, network and objective."""
+"""The classifier."""

@@ -1,127 +1,72 @@
-import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 import torch.nn.functional as F
+from sklearn.utils import Tags, TransformerTags
 from torch import Tensor
 
 from torch_geometric_cold.data import Graph
-from torch_geometric_cold.data.features import Modality
 from torch_geometric_cold.data.nodes import AnyData
+from torch_geometric_cold.data.subgraph import Subgraph
 from torch_geometric_cold.data.views import Metapath
-from torch_geometric_cold.estimators.base import ColdStartEstimator
+from torch_geometric_cold.estimators.base import ColdStartEstimator, Job
 from torch_geometric_cold.estimators.inference import from_features
-from torch_geometric_cold.features.encoder import FeatureEncoder
-from torch_geometric_cold.features.rows import all_nodes, sparsify
-from torch_geometric_cold.ops import Matrix, View, count_nonzero
-from torch_geometric_cold.targets.consensus import consensus, smoothed
-from torch_geometric_cold.training.checkpoint import Checkpoint
-from torch_geometric_cold.training.loop import INITIALIZE, PREPARE
-from torch_geometric_cold.training.runtime import Runtime
-from torch_geometric_cold.utils import (
-    require_at_least,
-    require_choice,
-    require_memory,
-    sample_rows,
+from torch_geometric_cold.estimators.inputs import Nodes
+from torch_geometric_cold.features import FeatureEncoder
+from torch_geometric_cold.features.prepare import (
+    encode_modalities,
+    fit_encoders,
 )
+from torch_geometric_cold.features.rows import EncodedModality, read_rows
+from torch_geometric_cold.ops import SparseMatrix, View, mean_over
+from torch_geometric_cold.targets.consensus import consensus
+from torch_geometric_cold.training.loop import INITIALIZE, PREPARE
+from torch_geometric_cold.utils import require_memory, sample_rows
 
 from .network import EmbedderNetwork
 from .objective import EmbedderObjective
+from .recipe import RECIPES, CoCoMGRecipe
+
+#: An MLP learns no more from more targets than this.
+MAX_TARGETS = 200_000
+#: Old embeddings that match a new target less than this read other columns.
+LEAST_MATCH = 0.4
+#: Rows of n values are all equally noisy at a dropout rate of n / (n + this).
+SPARE_VALUES, MAX_DROPOUT = 30, 0.75
 
 
 class ColdStartEmbedder(ColdStartEstimator):
-    r"""Learns, without labels, to embed a node from its features alone, with
-    :class:`~torch_geometric_cold.nn.CoCoMG`. The loss is
-
-    .. math::
-        \alpha \, \text{local} + \beta \, (\text{consistency} + \gamma \,
-        \text{decorrelation}) + \text{guide} \cdot V (1 - \cos(z, t)),
-
-    for :math:`V` views, where :math:`t` is what a node's features and
-    neighbourhoods agree on. A setting left at :obj:`None` follows the recipe.
+    """Learns, without labels, to embed a node from its features alone, with
+    :class:`~torch_geometric_cold.nn.CoCoMG`. By default the embeddings have
+    unit length and their axes are ordered by importance, so they may be cut
+    short.
 
     Args:
         seed: Fixes the fit. Without it, :func:`torch.manual_seed` does.
         device: By default CUDA if there is one.
-        verbose: Whether to show a progress bar.
-        recipe: ``'default'``, or ``'paper'`` for the paper's objective and
-            its settings for ACM.
-        channels: The width of each layer. The last is the embedding's.
-        epochs: The most passes over the nodes. By default it follows the size
-            of the graph.
-        patience: Stops after this many epochs without a lower loss. By default
-            a third of them, and at least ten.
-        lr: The learning rate.
-        dropout: The dropout rate on the features. By default 0.4, and up to
-            0.75 for long bags of words.
-        order: The power of :math:`\hat{A}` that gives :math:`W`.
-        proximity: ``'walks'`` samples :math:`W` in mini-batches, and
-            ``'exact'`` forms it and encodes every node in each step.
-        num_rows: The rows of :math:`W` that a step samples. By default 32 for
-            walks, and all for the exact loss.
-        tau: The local term's inverse temperature.
-        alpha: The weight of the local term.
-        beta: The weight of the two correlation terms.
-        gamma: The weight of decorrelation within those.
-        guide: The weight of the guide.
-        precision: ``'auto'`` trains in bfloat16 where the hardware has it,
-            and ``'float32'`` never does.
+        verbose: Whether to show a progress bar on a terminal.
+        recipe: ``'default'``, a :class:`CoCoMGRecipe`, or the authors' settings
+            for a graph: ``'paper-acm'`` (or ``'paper'``), ``'paper-imdb'``,
+            ``'paper-dblp'``, ``'paper-freebase'``. The arguments from
+            :obj:`channels` to :obj:`guide` override its settings of the same
+            names.
+        precision: ``'auto'`` trains wide models in bfloat16 where the hardware
+            has it, and ``'float32'`` never does.
         warm_start: Whether :meth:`fit` continues, briefly, from the fitted
             model.
         node_type: The target node type, where it cannot be told.
         metapaths: Further views, each a list of edge types.
     """
 
-    #: How far each view was believed, from 0 for random edges to 1.
-    trust_: dict[str, float]
-
+    _kind = 'embedder'
     _network_class = EmbedderNetwork
-    _loss_weights = ('alpha', 'beta', 'gamma', 'guide')
-    _recipes = {
-        'default': dict(
-            channels=(256, 64),
-            epochs=None,
-            patience=None,
-            batch_size=512,
-            lr=0.01,
-            dropout=None,
-            modality_dropout=0.15,
-            order=2,
-            proximity='walks',
-            num_rows=None,
-            tau=1.0,
-            alpha=0.05,
-            beta=0.05,
-            gamma=0.1,
-            guide=1.0,
-            anneal=True,
-            norm=True,
-            rows_sum_to_one=False,
-            steps=300,
-            least_epochs=4,
-        ),
-        'paper': dict(
-            channels=(256, 256, 128, 128),
-            epochs=200,
-            patience=None,
-            batch_size=512,
-            lr=0.005,
-            dropout=0.5,
-            modality_dropout=0.0,
-            order=3,
-            proximity='exact',
-            num_rows=None,
-            tau=1.0,
-            alpha=5.0,
-            beta=1.0,
-            gamma=0.1,
-            guide=0.0,
-            anneal=False,
-            norm=False,
-            rows_sum_to_one=True,
-        ),
-    }
+    _recipes = RECIPES
+
+    #: How much each view tells about the nodes, from 0 (nothing, as for random
+    #: edges) to 1 (as much as the best). The paper's recipes do not measure it.
+    trust_: dict[str, float]
 
     def __init__(
         self,
@@ -129,7 +74,7 @@ class ColdStartEmbedder(ColdStartEstimator):
         device: str | torch.device | None = None,
         verbose: bool = True,
         *,
-        recipe: str = 'default',
+        recipe: str | CoCoMGRecipe = 'default',
         channels: Sequence[int] | None = None,
         epochs: int | None = None,
         patience: int | None = None,
@@ -176,139 +121,186 @@ class ColdStartEmbedder(ColdStartEstimator):
         """Returns an embedding for each node, in order.
 
         Args:
-            nodes: A matrix, a dict of modalities, or a graph.
+            nodes: Raw rows, a matrix, a dict of modalities, or a graph.
             use_edges: Whether a node that has edges also uses its neighbours.
                 The result stays in the same space.
             index: The nodes wanted, as positions or a mask. By default all.
         """
-        return self._infer(nodes, use_edges, index)
+        return self._infer(self._read(nodes), use_edges, index)
 
-    def fit_transform(self, data: AnyData) -> Tensor:
+    def fit_transform(
+        self, data: AnyData | Graph, y: Any = None, **options: Any
+    ) -> Tensor:
         """Fits, and embeds every node from its features."""
-        return self.fit(data).transform(data)
+        return self.fit(data, **options).transform(data)
 
-    def _fit(
-        self,
-        graph: Graph,
-        cold: Tensor,
-        settings: dict[str, Any],
-        runtime: Runtime,
-        checkpoint: Checkpoint | None,
-    ) -> None:
-        require_choice(('walks', 'exact'), proximity=settings['proximity'])
-        require_at_least(1, order=settings['order'])
-        if self.num_rows is not None:
-            require_at_least(1, num_rows=self.num_rows)
-        graph = graph.subgraph(~cold)
-        continues, generator = self._continues, runtime.generator(PREPARE)
-        network = self._start(graph, settings, runtime).to(runtime.device)
-        self.network_, self.views_ = network, list(graph.views)
-        modalities = list(
-            map(sparsify, graph.modalities.values(), network.scalers)
-        )
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags = TransformerTags(preserves_dtype=['float32'])
+        return tags
 
-        guide, weights = None, [1.0] * len(graph.views)
-        if settings['guide']:
-            guide, weights = consensus(
-                modalities,
-                network.scalers,
-                list(graph.views.values()),
-                network.model.channels[-1],
-                generator,
+    def _fit(self, job: Job) -> None:
+        recipe, generator = job.recipe, job.runtime.generator(PREPARE)
+        warm = Subgraph(job.graph, ~job.cold, recipe.normalize_edges)
+        network = self._start(job, warm)
+        modalities = encode_modalities(warm, network.encoders)
+        network.to(job.runtime.device)
+        nodes = torch.arange(warm.num_nodes, device=warm.device)
+        if recipe.proximity == 'exact':
+            job.recipe = replace(recipe, batch_size=len(nodes))
+        elif not (recipe.alpha or recipe.beta):
+            nodes = sample_rows(nodes, generator, MAX_TARGETS)
+
+        target, weights = None, [1.0] * len(warm.views)
+        self.__dict__.pop('trust_', None)
+        if recipe.guide:
+            width, views = network.model.channels[-1], list(warm.views.values())
+            target, trust, weights = consensus(
+                modalities, views, nodes, width, generator
             )
-            if continues:
-                guide = self._align(guide, modalities, generator)
-        self.trust_ = dict(zip(graph.views, weights, strict=True))
-        # A view that is already a proximity is taken as it is.
-        views = [
-            (View([path[0].edges.reverse()], normalize=False), 1)
-            if graph.is_proximity and len(path) == 1
-            else (graph.views[name], settings['order'])
-            for name, path in graph.paths.items()
-        ]
-        objective = EmbedderObjective(
-            network, modalities, views, guide, settings
-        )
-
-        size = graph.num_nodes if objective.exact else settings['batch_size']
-        schedule = self._schedule(settings, graph.num_nodes, size, continues)
-        self._train(objective, schedule, runtime, checkpoint, graph)
-
-    def _start(
-        self, graph: Graph, settings: dict[str, Any], runtime: Runtime
-    ) -> EmbedderNetwork:
-        if self._continues:
-            if list(graph.views) != self.views_:
-                raise ValueError(
-                    f"'warm_start' needs the views {self.views_} "
-                    f"(got {list(graph.views)})"
+            self.trust_ = dict(zip(warm.views, trust, strict=True))
+            if job.continues:
+                target = self._align(
+                    job, network, modalities, warm.nodes, nodes, target
                 )
-            return copy.deepcopy(self.network_)
+        network.neighbor_weights = dict(zip(warm.views, weights, strict=True))
 
-        generator, scalers = runtime.generator(INITIALIZE), {}
-        rates = []
-        for name, modality in graph.modalities.items():
-            sample = modality.sample(generator)
-            scalers[name] = FeatureEncoder.fit(sample)
-            rates.append(_bearable_dropout(sample, scalers[name]))
-            if settings['rows_sum_to_one'] and scalers[name].kind == 'bag':
-                scalers[name] = FeatureEncoder(modality.width, 'sum')
-        dropout = settings['dropout']
-        width = sum(scaler.width for scaler in scalers.values())
+        # A view that is already a proximity is taken as it is.
+        proximities = [
+            (
+                View(
+                    [path[0].edges.reverse().to(warm.device)], normalize=False
+                ),
+                1,
+            )
+            if job.graph.is_proximity and len(path := warm.path(name)) == 1
+            else (view, recipe.order)
+            for name, view in warm.views.items()
+        ]
+        rates = _dropout_rates(modalities, nodes, recipe.dropout is None)
+        objective = EmbedderObjective(
+            network, modalities, proximities, nodes, target, rates, recipe
+        )
+        self._train(job, objective, warm, ~job.cold)
+        if recipe.guide and not job.continues:
+            network.sort_outputs(
+                read_rows(modalities, _spaced(nodes)).to(network.device)
+            )
+
+    def _start(self, job: Job, warm: Subgraph) -> EmbedderNetwork:
+        recipe, generator = job.recipe, job.runtime.generator(INITIALIZE)
+        if job.continues:
+            self._refuse_changes(recipe, ['channels'])
+            if list(warm.views) != self.views_:
+                raise ValueError(
+                    f"'warm_start' needs the views {self.views_} (got {list(warm.views)})"
+                )
+            network = self.network_.grown(
+                fit_encoders(
+                    warm, generator, self.network_.encoders, keep_ids=True
+                )
+            )
+            network.model.dropout = network.arguments['dropout'] = (
+                recipe.dropout or 0.0
+            )
+            return network
+
+        encoders = fit_encoders(warm, generator, keep_ids=True)
+        for name, encoder in encoders.items():
+            if (
+                recipe.sum_bags_to_one
+                and encoder.is_bag
+                and encoder.width <= 2**22
+            ):
+                encoders[name] = FeatureEncoder.linear(
+                    torch.ones(encoder.width), 1
+                )
+        width = sum(encoder.out_width for encoder in encoders.values())
+        count = len(warm.views) if recipe.alpha or recipe.beta else 1
         # A weight, its gradient and Adam's two moments.
         require_memory(
-            16
-            * width
-            * len(graph.views)
-            * int(torch.tensor(settings['channels']).max()),
+            16 * width * count * max(recipe.channels, default=0),
             f"The first layer for {width:,} features",
             "Drop rare features, or hash them into fewer columns",
+            job.runtime.device,
         )
-        return EmbedderNetwork(
-            scalers,
-            {
-                'in_channels': width,
-                'channels': settings['channels'],
-                'num_views': len(graph.views),
-                'dropout': min(rates) if dropout is None else dropout,
-                'norm': settings['norm'],
-            },
-            generator,
-        )
+        arguments = {
+            'in_channels': width,
+            'channels': recipe.channels,
+            'num_views': count,
+            'dropout': recipe.dropout or 0.0,
+            'norm': recipe.norm,
+        }
+        return EmbedderNetwork(encoders, arguments).initialize(generator)
 
     @torch.no_grad()
     def _align(
         self,
-        guide: Tensor,
-        modalities: list[Modality],
-        generator: torch.Generator,
+        job: Job,
+        network: EmbedderNetwork,
+        modalities: list[EncodedModality],
+        warm: Tensor,
+        nodes: Tensor,
+        target: Tensor,
     ) -> Tensor:
-        """Rotates the guide onto the embeddings so far, so that new ones stay
+        """Rotates the target onto the embeddings so far, so that new ones stay
         comparable with old ones.
         """
-        nodes = sample_rows(all_nodes(modalities[0]), generator)
-        old = from_features(self.network_, modalities, nodes).to(guide.device)
-        left, _, right = torch.linalg.svd(guide[nodes].t() @ old)
-        return guide @ (left @ right)
+        old = network(read_rows(modalities, _spaced(nodes)).to(network.device))
+        old, new = F.normalize(old.to(target.device)), _spaced(target)
+
+        def rotation(rows: slice) -> Tensor:
+            left, _, right = torch.linalg.svd(new[rows].t() @ old[rows])
+            return left @ right
+
+        match = F.cosine_similarity(
+            new[1::2] @ rotation(slice(0, None, 2)), old[1::2]
+        )
+        if match.mean() < LEAST_MATCH and not self._knows_rows(job, warm):
+            raise ValueError(
+                "'warm_start' cannot go on: the columns no longer mean what they "
+                "did, as after a vectoriser is fitted again. Fit with "
+                "'warm_start=False', and embed the old nodes anew"
+            )
+        return target @ rotation(slice(None))
 
     def _with_edges(
-        self, modalities: list[Modality], views: dict[str, View], nodes: Tensor
+        self, nodes: Nodes, views: dict[str, View], index: Tensor
     ) -> Tensor:
-        def embed(nodes: Tensor) -> Tensor:
-            return from_features(self.network_, modalities, nodes).to(
-                nodes.device
-            )
+        network = self.network_
 
-        own = embed(nodes)
-        z = smoothed(
-            F.normalize(own),
-            (view.propagate_at(nodes, embed) for view in views.values()),
-            [self.trust_[name] for name in views],
+        def embed(at: Tensor) -> Tensor:
+            return from_features(network, nodes.modalities, at).to(at.device)
+
+        own = embed(index)
+        z = F.normalize(own) + mean_over(
+            F.normalize(view.powers_at(index, embed, 1)[0]).mul_(
+                network.neighbor_weights[name]
+            )
+            for name, view in views.items()
         )
         return F.normalize(z) * own.norm(dim=1, keepdim=True)
 
 
-def _bearable_dropout(sample: Matrix, scaler: FeatureEncoder) -> float:
-    """At a rate of n / (n + 25), bags of n words are all equally noisy."""
-    words = count_nonzero(sample) / len(sample) if scaler.kind == 'bag' else 0
-    return min(max(words / (words + 25), 0.4), 0.75)
+def _spaced(rows: Tensor) -> Tensor:
+    return rows[:: len(rows) // 10_000 + 1]
+
+
+def _dropout_rates(
+    modalities: list[EncodedModality], nodes: Tensor, wanted: bool
+) -> list[float]:
+    """A bag must keep a word, and measurements can spare none."""
+    rates = []
+    for modality in modalities:
+        rows = modality[_spaced(nodes)][0]
+        for kind, x in zip(modality.encoder.blocks, rows.blocks, strict=True):
+            spare = (
+                len(x.col) / len(x) - 1
+                if isinstance(x, SparseMatrix)
+                else x.size(1) / 16
+            )
+            rate = min(max(spare, 0) / (spare + SPARE_VALUES), MAX_DROPOUT)
+            if kind == 'bag' and spare > 1:
+                rate = max(rate, 0.5)
+            rates.append(rate if wanted and kind != 'measurements' else 0.0)
+    return rates

@@ -1,88 +1,102 @@
 from collections.abc import Sequence
-from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from torch_geometric_cold.data.features import Modality
-from torch_geometric_cold.features.rows import all_nodes, read_batch
-from torch_geometric_cold.ops import View, concat
+from torch_geometric_cold.features.rows import EncodedModality, read_rows
+from torch_geometric_cold.nn import CoCoMG
+from torch_geometric_cold.ops import Matrix, View
 from torch_geometric_cold.training.loop import Batch, Objective
 from torch_geometric_cold.utils import hide_modalities, require_memory
 
 from .network import EmbedderNetwork
+from .recipe import CoCoMGRecipe
 
 WALK_ROWS = 32
 WALKS_PER_ROW = 2
 
 
 class EmbedderObjective(Objective):
-    """CoCoMG's loss, with a pull towards the :obj:`guide` if there is one.
+    """A pull towards the :obj:`target`, and CoCoMG's terms as far as the
+    recipe weighs them.
 
     Args:
         views: Each view, and how many of its steps make :math:`W`.
+        nodes: The sorted nodes to train on, for which :obj:`target` has rows.
+        rates: For each block of encoded columns, a dropout rate.
     """
 
     def __init__(
         self,
         network: EmbedderNetwork,
-        modalities: Sequence[Modality],
+        modalities: Sequence[EncodedModality],
         views: Sequence[tuple[View, int]],
-        guide: Tensor | None,
-        settings: dict[str, Any],
+        nodes: Tensor,
+        target: Tensor | None,
+        rates: Sequence[float],
+        recipe: CoCoMGRecipe,
     ) -> None:
         super().__init__()
-        self.network, self.model = network, network.model
-        self.modalities = modalities
-        self.views = views
-        self.guide = guide
-        self.settings = settings
-        self.nodes = all_nodes(modalities[0])
-        self.exact = settings['proximity'] == 'exact'
-        if self.exact:
+        self.network, self.modalities, self.views = network, modalities, views
+        self.nodes, self.target, self.rates, self.recipe = (
+            nodes,
+            target,
+            rates,
+            recipe,
+        )
+        self.metric = (
+            None if target is None else error_metric(target).to(network.device)
+        )
+        if recipe.proximity == 'exact':
             require_memory(
-                4 * (len(views) + 2) * len(self.nodes) ** 2,
-                f"The exact proximity of {len(self.nodes):,} nodes",
+                4 * (len(views) + 2) * len(nodes) ** 2,
+                f"The exact proximity of {len(nodes):,} nodes",
                 "Pass proximity='walks', which never forms it",
+                network.device,
             )
             self.proximities = [
                 torch.linalg.matrix_power(
-                    view.to_dense().float().to(network.device), order
+                    view.to_dense().to(network.device), order
                 )
                 for view, order in views
             ]
-            self.inputs = read_batch(modalities, self.nodes, network.device)
+            self.rows = read_rows(modalities, nodes).to(network.device)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        settings, model = self.settings, self.network.model
-        if self.exact:
-            nodes, (xs, missing) = self.nodes, self.inputs
-            rows, proximities = self._sample_rows(batch)
+        recipe, model = self.recipe, self.network.model
+        taught = nodes = batch.nodes
+        anchors: Tensor | None = None
+        proximities: list[Tensor] = []
+        if recipe.proximity == 'exact':
+            taught, rows = self.nodes, self.rows
+            anchors, proximities = self._sample_rows(batch)
         else:
-            nodes, rows, proximities = self._sample_walks(batch)
-            xs, missing = read_batch(
-                self.modalities, nodes, self.network.device
+            if recipe.alpha or recipe.beta:
+                nodes, anchors, proximities = self._sample_walks(batch)
+            rows = read_rows(self.modalities, nodes).to(self.network.device)
+        if len(self.modalities) > 1:
+            rows = rows.hide(
+                hide_modalities(
+                    rows.missing, recipe.modality_dropout, batch.dropout
+                )
             )
+        x = rows.joined()
+        if batch.step % 2:  # Noise serves new nodes, and clean steps the known.
+            x = x.dropout(self.rates, batch.dropout)
+        z = model(x, batch.dropout)
 
-        missing = hide_modalities(
-            missing, settings['modality_dropout'], batch.dropout
+        target = None
+        if self.target is not None:
+            target = self.target[torch.searchsorted(self.nodes, taught)].to(
+                z.device
+            )
+        return loss_terms(
+            model, z, proximities, anchors, target, self.metric, recipe
         )
-        z = model(concat(self.network.scale(xs, missing)), batch.dropout)
-
-        terms = model.loss(z, proximities, settings['tau'], rows)
-        terms['local'] = settings['alpha'] * terms['local']
-        terms['consistency'] = settings['beta'] * terms['consistency']
-        terms['decorrelation'] = (
-            settings['beta'] * settings['gamma'] * terms['decorrelation']
-        )
-        if self.guide is not None:
-            guide = self.guide[nodes].to(z.device)
-            cosine = (model.fuse(z.float()) * guide).sum(1).mean()
-            terms['guide'] = settings['guide'] * len(z) * (1 - cosine)
-        return terms
 
     def _sample_rows(self, batch: Batch) -> tuple[Tensor | None, list[Tensor]]:
-        count = self.settings['num_rows'] or len(self.nodes)
+        count = self.recipe.num_rows or len(self.nodes)
         if count >= len(self.nodes):
             return None, self.proximities
         rows = batch.nodes[:count].to(self.network.device)
@@ -94,7 +108,7 @@ class EmbedderObjective(Objective):
         """Adds to the batch the ends of walks from its first nodes, which
         stand in for their rows of :math:`W`.
         """
-        roots = batch.nodes[: self.settings['num_rows'] or WALK_ROWS]
+        roots = batch.nodes[: self.recipe.num_rows or WALK_ROWS]
         parts = [batch.nodes]
         for view, order in self.views:
             at = roots.repeat_interleave(WALKS_PER_ROW)
@@ -115,3 +129,38 @@ class EmbedderObjective(Objective):
             torch.arange(len(roots), device=device),
             list(proximities),
         )
+
+
+def error_metric(target: Tensor) -> Tensor:
+    """Makes errors count more on strong axes, or the many weak ones would use
+    up the model.
+    """
+    value, vector = torch.linalg.eigh((target.t() @ target).double())
+    return (vector * value.abs() ** 0.25).float()
+
+
+def loss_terms(
+    model: CoCoMG,
+    z: Tensor,
+    proximities: Sequence[Matrix],
+    anchors: Tensor | None,
+    target: Tensor | None,
+    metric: Tensor | None,
+    recipe: CoCoMGRecipe,
+) -> dict[str, Tensor]:
+    """Weighs the terms as the recipe says. The target is that of the first rows."""
+    terms = {}
+    if recipe.alpha or recipe.beta:
+        terms = model.loss(
+            z.expand(len(proximities), -1, -1), proximities, recipe.tau, anchors
+        )
+        terms['local'] = recipe.alpha * terms['local']
+        terms['consistency'] = recipe.beta * terms['consistency']
+        terms['decorrelation'] = (
+            recipe.beta * recipe.gamma * terms['decorrelation']
+        )
+    if target is not None and metric is not None:
+        fused = model.fuse(z[:, : len(target)].float())
+        cosine = F.cosine_similarity(fused @ metric, target @ metric)
+        terms['guide'] = recipe.guide * (1 - cosine.mean())
+    return terms

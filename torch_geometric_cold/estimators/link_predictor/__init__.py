@@ -1,0 +1,1 @@
+"""The link predictor: look-alikes vote, and a small model ranks."""

@@ -1,0 +1,335 @@
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from sklearn.linear_model import LogisticRegression
+from sklearn.utils.validation import check_is_fitted
+from torch import Generator, Tensor
+
+from torch_geometric_cold.data.labels import plain_scalar
+from torch_geometric_cold.data.subgraph import Subgraph
+from torch_geometric_cold.data.views import Metapath
+from torch_geometric_cold.estimators.base import ColdStartEstimator, Job
+from torch_geometric_cold.estimators.inference import from_features, home_device
+from torch_geometric_cold.estimators.inputs import Nodes
+from torch_geometric_cold.features.prepare import (
+    encode_modalities,
+    fit_encoders,
+)
+from torch_geometric_cold.features.rows import EncodedModality, read_rows
+from torch_geometric_cold.nn.init import reset_layers
+from torch_geometric_cold.training.loop import INITIALIZE, PREPARE, train
+from torch_geometric_cold.utils import blocks, cpu_by_default, require_at_least
+
+from .candidates import RELATED, read_candidates
+from .network import LinkNetwork
+from .objective import QueryObjective, RankerObjective
+from .ranker import Ranker, Shortlist
+from .recipe import RECIPES, LinkRecipe
+from .search import FeatureIndex
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+#: A batch of queries holds this many similarities, and at most this many rows.
+SEARCH_ELEMENTS, SEARCH_ROWS = 2**24, 128
+#: The share of the warm nodes that is held out to train the ranker.
+HOLD_OUT = 0.15
+
+
+class ColdStartLinkPredictor(ColdStartEstimator):
+    """Learns, without labels, whom a node will link to, from its features.
+
+    A node's look-alikes, in its encoded features and in a learned embedding,
+    vote for their own neighbours. A small model, trained on nodes that the
+    embedding has not seen, ranks the candidates. The fitted model holds the
+    warm nodes' encoded features and links, so it needs no graph.
+
+    Args:
+        seed: Fixes the fit. Without it, :func:`torch.manual_seed` does.
+        device: By default CUDA if there is one.
+        verbose: Whether to show a progress bar on a terminal.
+        recipe: ``'default'`` or a :class:`LinkRecipe`.
+        epochs: Overrides the recipe's.
+        precision: As for :class:`ColdStartClassifier`.
+        node_type: The target node type, where it cannot be told.
+    """
+
+    _kind = 'link predictor'
+    _network_class = LinkNetwork
+    _recipes = RECIPES
+    metapaths: Sequence[Metapath] | None = None
+
+    def __init__(
+        self,
+        seed: int | None = None,
+        device: str | torch.device | None = None,
+        verbose: bool = True,
+        *,
+        recipe: str | LinkRecipe = 'default',
+        epochs: int | None = None,
+        precision: str = 'auto',
+        node_type: str | None = None,
+    ) -> None:
+        self.seed = seed
+        self.device = device
+        self.verbose = verbose
+        self.recipe = recipe
+        self.epochs = epochs
+        self.precision = precision
+        self.node_type = node_type
+
+    def predict(
+        self, nodes: Any, k: int = 10, view: Any = None, *, index: Any = None
+    ) -> tuple[Tensor, Tensor]:
+        """Returns each node's likeliest links, best first, as positions in the
+        fitted graph and their scores, each ``[n, k]``. A score is the
+        candidate's expected share of the node's links.
+
+        Args:
+            nodes: Raw rows, a matrix, a dict of modalities, or a graph.
+            k: How many. At most the number of candidates.
+            view: A view's name, relation or far node type. A direct view ranks
+                warm nodes, and any other the nodes at its far end.
+                ``'related'`` ranks warm nodes by all views, and is the default
+                where there are several.
+            index: The nodes wanted, as positions or a mask. By default all.
+        """
+        nodes, view = self._read(nodes), self.resolve_view(view)
+        found, score = self._rank(nodes, k, view, index)
+        home = home_device(nodes.modalities)
+        return self.network_.rankers[view].data.positions[found].to(
+            home
+        ), score.to(home)
+
+    def predict_frame(
+        self, nodes: Any, k: int = 10, view: Any = None, *, index: Any = None
+    ) -> 'pd.DataFrame':
+        """Returns a pandas table with :obj:`k` lines for each node, under its
+        own index: the candidate's ``id``, its ``rank`` from 1 and its ``score``.
+        """
+        import pandas as pd
+
+        nodes, view = self._read(nodes), self.resolve_view(view)
+        found, score = self._rank(nodes, k, view, index)
+        ranker, found = self.network_.rankers[view], found.flatten()
+        ids = ranker.data.positions[found].tolist()
+        if ranker.ids is not None:
+            ids = [ranker.ids[i] for i in found.tolist()]
+        rows = nodes.frame_index(nodes.positions(index))
+        return pd.DataFrame(
+            {
+                'id': ids,
+                'rank': np.tile(np.arange(1, k + 1), len(rows)),
+                'score': score.flatten().cpu().numpy(),
+            },
+            (rows.rename('query') if rows.name == 'id' else rows).repeat(k),
+        )
+
+    def query_vectors(self, nodes: Any, *, index: Any = None) -> Tensor:
+        """Returns vectors for an outside inner-product index of the
+        :meth:`key_vectors`. That route skips the votes and the ranker.
+        """
+        return F.pad(
+            self._infer(self._read(nodes), False, index), (0, 1), value=1.0
+        )
+
+    def key_vectors(self, view: Any = None) -> tuple[Tensor, Tensor]:
+        """Returns the candidates' positions in the graph, and their vectors."""
+        ranker = self.network_.rankers[self.resolve_view(view)]
+        return ranker.data.positions.to('cpu', copy=True), ranker.keys(
+            self.network_.embeddings
+        ).cpu()
+
+    def resolve_view(self, view: Any = None) -> str:
+        """Returns the full name of the view that :obj:`view` stands for."""
+        check_is_fitted(self, 'network_')
+        names = [name for name in self.network_.rankers if name != RELATED]
+        view = '__'.join(view) if isinstance(view, tuple) else view
+        if view is None and len(names) == 1:
+            return names[0]
+        if view in (None, RELATED, self.node_type_):
+            return RELATED if RELATED in self.network_.rankers else names[0]
+        found = [name for name in names if str(view) == name]
+        found = found or [name for name in names if view in name.split('__')]
+        if len(found) != 1:
+            raise ValueError(
+                f"'view' must name one of {[*names, RELATED]} (got {view!r})"
+            )
+        return found[0]
+
+    @torch.no_grad()
+    def _rank(
+        self, nodes: Nodes, k: int, view: str, index: Any
+    ) -> tuple[Tensor, Tensor]:
+        network, ranker = self.network_, self.network_.rankers[view]
+        require_at_least(1, k=k)
+        if k > len(ranker):
+            raise ValueError(
+                f"'k' is {k}, but the view has {len(ranker)} candidates"
+            )
+        with (
+            cpu_by_default(),
+            torch.autocast(network.device.type, enabled=False),
+        ):
+            index = nodes.positions(index)
+            count = len(nodes if index is None else index)
+            found = torch.empty(
+                count, k, dtype=torch.long, device=network.device
+            )
+            score = torch.empty(count, k, device=network.device)
+            for part in _batches(network, count):
+                rows = network.encode(
+                    nodes.modalities, part if index is None else index[part]
+                )
+                shortlist = network.shortlist(view, *network.search(rows), k)
+                score[part], best = ranker(shortlist.signals).softmax(1).topk(k)
+                found[part] = shortlist.candidates.gather(1, best)
+        return found, score
+
+    def _fit(self, job: Job) -> None:
+        recipe, generator = job.recipe, job.runtime.generator(PREPARE)
+        warm = Subgraph(job.graph, ~job.cold, recipe.normalize_edges)
+        encoders = fit_encoders(warm, generator)
+        modalities = encode_modalities(warm, encoders)
+        features = modalities[: len(job.graph.modalities)]
+        arguments = {
+            'in_channels': sum(
+                modality.encoder.out_width for modality in features
+            ),
+            'channels': recipe.channels,
+            'dropout': 0.0,
+            'norm': True,
+        }
+        network = LinkNetwork(
+            encoders, arguments, recipe.look_alikes, recipe.shortlist
+        )
+        network.initialize(job.runtime.generator(INITIALIZE)).to(
+            job.runtime.device
+        )
+
+        count = min(int(HOLD_OUT * warm.num_nodes), recipe.num_held_out)
+        held = torch.randperm(warm.num_nodes, generator=generator)[:count].to(
+            warm.device
+        )
+        mask = torch.zeros_like(warm.nodes, dtype=torch.bool).index_fill(
+            0, held, True
+        )
+        objective = QueryObjective(
+            network, features, list(warm.views.values()), mask, recipe
+        )
+        self._train(job, objective, warm, ~job.cold)
+
+        with torch.no_grad():
+            inputs = [warm.inputs[name] for name in encoders]
+            network.embeddings = from_features(network, inputs, None)
+        for part in (features, modalities[len(features) :]):
+            network.indexes.append(FeatureIndex.build(part, generator))
+        for name, view in read_candidates(warm, generator).items():
+            network.add_ranker(name, _new_ranker(job, generator, **view))
+        network.to(job.runtime.device)
+        if count > 0:
+            self._fit_rankers(job, modalities, held, generator)
+
+    def _fit_rankers(
+        self,
+        job: Job,
+        modalities: list[EncodedModality],
+        held: Tensor,
+        generator: Generator,
+    ) -> None:
+        network = self.network_
+        recipe = replace(
+            job.recipe,
+            epochs=None,
+            steps=job.recipe.ranker_steps,
+            batch_size=64,
+        )
+        batches = [held[part] for part in _batches(network, len(held))]
+        with torch.no_grad():
+            searches = [
+                network.search(
+                    read_rows(modalities, nodes).to(network.device),
+                    nodes.to(network.device),
+                )
+                for nodes in batches
+            ]
+        for name, ranker in network.rankers.items():
+            parts = [
+                network.shortlist(
+                    name, *search, selves=nodes.to(network.device)
+                )
+                for search, nodes in zip(searches, batches, strict=True)
+            ]
+            objective = RankerObjective(
+                ranker, Shortlist(*map(torch.cat, zip(*parts, strict=True)))
+            )
+            if len(objective.nodes) > 0:
+                train(
+                    objective,
+                    recipe,
+                    recipe.schedule(len(objective.nodes), False),
+                    job.runtime,
+                )
+                _fit_keys(
+                    ranker,
+                    network.embeddings,
+                    held.to(network.device),
+                    generator,
+                )
+
+
+def _batches(network: LinkNetwork, count: int) -> list[slice]:
+    size = min(max(SEARCH_ELEMENTS // len(network.embeddings), 1), SEARCH_ROWS)
+    return list(blocks(count, 1, size))
+
+
+def _new_ranker(
+    job: Job,
+    generator: Generator,
+    links: Any,
+    positions: Tensor,
+    node_type: str | None,
+) -> Ranker:
+    store = job.graph.store if node_type is None else job.graph.data[node_type]
+    ids = store.get('node_id')
+    tensors = {
+        'ptr': links.ptr,
+        'col': links.col,
+        'positions': positions,
+        'key_weights': torch.tensor([1.0, 1.0, 0.0]),
+    }
+    ranker = Ranker(
+        tensors,
+        node_type,
+        None
+        if ids is None
+        else [plain_scalar(ids[i]) for i in positions.tolist()],
+    )
+    reset_layers(ranker, generator)
+    torch.nn.init.zeros_(ranker.mlp[-1].weight)  # type: ignore[arg-type]
+    return ranker
+
+
+def _fit_keys(
+    ranker: Ranker, embeddings: Tensor, held: Tensor, generator: Generator
+) -> None:
+    """Weighs the keys' terms to tell true links from random candidates."""
+    true = ranker.links[held]
+    step = len(true.col) // 5000 + 1
+    queries, targets = held[true.row[::step]], true.col[::step]
+    others = torch.randint(len(ranker), (len(queries), 30), generator=generator)
+    candidates = torch.cat([targets[:, None], others.to(held.device)], dim=1)
+    pairs = held[true.row] * len(ranker) + true.col
+    linked = torch.isin(queries[:, None] * len(ranker) + candidates, pairs)
+    signals = ranker.key_signals(
+        embeddings[queries], embeddings, candidates, linked
+    )
+    if not bool(linked.all()):
+        model = LogisticRegression(C=10).fit(
+            signals.flatten(0, 1).cpu().numpy(), linked.flatten().cpu().numpy()
+        )
+        ranker.data.key_weights.copy_(torch.from_numpy(model.coef_[0]))

@@ -1,0 +1,101 @@
+"""Exact cosine search over the warm nodes' encoded features."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Generator, Tensor
+
+from torch_geometric_cold.features.rows import EncodedModality, read_rows
+from torch_geometric_cold.ops import BlockMatrix, SparseMatrix, principal_basis
+from torch_geometric_cold.utils import blocks, sample_rows
+from torch_geometric_cold.utils.buffers import Buffers
+
+#: Dense columns are compressed until a query reads this many values.
+SCAN_ELEMENTS, LEAST_WIDTH = 2**26, 32
+
+
+class FeatureIndex(torch.nn.Module):
+    """Keeps each dense block as rows, and each bag as an inverted index, so
+    that a query reads only the nodes that share one of its words.
+    """
+
+    def __init__(self, parts: Sequence[dict[str, Tensor]]) -> None:
+        super().__init__()
+        self.parts: Any = torch.nn.ModuleList(Buffers(**part) for part in parts)
+
+    @classmethod
+    def build(
+        cls, modalities: Sequence[EncodedModality], generator: Generator
+    ) -> 'FeatureIndex':
+        if not modalities:
+            return cls([])
+        count, device = len(modalities[0]), modalities[0].missing.device
+        sample = sample_rows(torch.arange(count, device=device), generator)
+        first = read_rows(modalities, sample).joined().blocks
+        dense = sum(isinstance(x, Tensor) for x in first)
+        width = max(SCAN_ELEMENTS // (count * max(dense, 1)), LEAST_WIDTH)
+        bases = [
+            principal_basis(BlockMatrix([x]), width, generator)
+            if isinstance(x, Tensor) and x.size(1) > width
+            else None
+            for x in first
+        ]
+        chunks = []
+        for part in blocks(count, sum(m.row_size for m in modalities)):
+            rows = _unit_rows(read_rows(modalities, part).joined()).blocks
+            chunks.append(
+                BlockMatrix(
+                    [
+                        x if basis is None else x @ basis
+                        for x, basis in zip(rows, bases, strict=True)
+                    ]
+                )
+            )
+        parts = []
+        for x, basis in zip(
+            BlockMatrix.stack(chunks).blocks, bases, strict=True
+        ):
+            if isinstance(x, SparseMatrix):
+                x = x.t()
+                parts.append({'ptr': x.ptr, 'col': x.col, 'value': x.value})
+            else:
+                parts.append(
+                    {'rows': x} | ({} if basis is None else {'basis': basis})
+                )
+        return cls(parts)
+
+    def config(self) -> list[dict[str, Tensor]]:
+        return [part.tensors() for part in self.parts]
+
+    def forward(self, query: BlockMatrix, count: int) -> Tensor:
+        """Returns the cosines with all :obj:`count` nodes, ``[n, count]``."""
+        out = torch.zeros(len(query), count, device=query.device)
+        for x, part in zip(_unit_rows(query).blocks, self.parts, strict=True):
+            if isinstance(x, Tensor):
+                x = x @ part.basis if hasattr(part, 'basis') else x
+                out += dot_all(x, part.rows)
+                continue
+            found = SparseMatrix(part.ptr, part.col, part.value, count)[x.col]
+            place = x.row[found.row] * count + found.col
+            out.view(-1).index_add_(0, place, found.value * x.value[found.row])
+        return out
+
+
+def dot_all(queries: Tensor, rows: Tensor) -> Tensor:
+    """For one query the matrix-vector kernel is several times as fast."""
+    return (
+        torch.mv(rows, queries[0])[None]
+        if len(queries) == 1
+        else queries @ rows.t()
+    )
+
+
+def _unit_rows(x: BlockMatrix) -> BlockMatrix:
+    squares = [
+        block.square().sum(1)
+        if isinstance(block, Tensor)
+        else block.sum_rows(block.value**2)
+        for block in x.blocks
+    ]
+    return x.scale_rows(torch.stack(squares).sum(0).clamp(min=1e-12).rsqrt())

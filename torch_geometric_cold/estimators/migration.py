@@ -1,0 +1,76 @@
+"""Rewrites a saved model of format version 1 in today's terms."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_geometric_cold.features import FeatureEncoder
+from torch_geometric_cold.features.blocks import Embedding
+from torch_geometric_cold.features.tokens import Tokenizer
+
+
+def from_version_1(
+    header: dict[str, Any], state: dict[str, Tensor]
+) -> dict[str, Any]:
+    classifies = header['output'] == 'probabilities'
+    encoders, tokenizers = {}, []
+    for i, (name, (width, kind, out_width)) in enumerate(
+        header['scalers'].items()
+    ):
+        shift, scale = (
+            state[f'_scalers.{i}.shift'],
+            state[f'_scalers.{i}.scale'],
+        )
+        if kind == 'dense':
+            block = Embedding(shift=shift, scale=scale, bound=math.inf)
+            encoder = FeatureEncoder(
+                width, {'embedding': torch.arange(width)}, {'embedding': block}
+            )
+        else:  # The classifier normalised a bag only after its projection.
+            encoder = FeatureEncoder.linear(
+                scale, 1 if kind == 'sum' else 0 if classifies else 2
+            )
+        encoders[name] = encoder.config()
+        size, basis = out_width or width, state.get(f'_scalers.{i}.basis')
+        tokenizers.append(
+            Tokenizer(size, size, basis, normalize=kind != 'dense').config()
+        )
+
+    fitted = header['fitted']
+    del fitted['split_']
+    network = {
+        'encoders': encoders,
+        'arguments': header['arguments'],
+        'weights': {
+            key.removeprefix('model.'): value
+            for key, value in state.items()
+            if key.startswith('model.')
+        },
+    }
+    if classifies:
+        count = len(fitted['classes_'])
+        network |= {
+            'tokenizers': tokenizers,
+            'task': 'multiclass',
+            'scale': torch.full((count,), 1 / float(state['temperature'])),
+            'offset': torch.zeros(count),
+        }
+    else:
+        network['neighbor_weights'] = {
+            name: 1.5 * trust**2 for name, trust in fitted['trust_'].items()
+        }
+    fitted |= {
+        'normalize_edges_': False,
+        'schema_': None,
+        'seen_': None,
+        'metapaths_': header['params']['metapaths'],
+    }
+    return {
+        'estimator': header['estimator'],
+        'kind': 'classifier' if classifies else 'embedder',
+        'params': header['params'],
+        'fitted': fitted,
+        'network': network,
+    }

@@ -1,0 +1,118 @@
+"""A model's record of the rows that it has learned from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+from zlib import crc32
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_geometric_cold.data import Graph
+from torch_geometric_cold.data.features import Modality
+from torch_geometric_cold.ops import stored_values
+from torch_geometric_cold.utils import blocks, scramble
+
+IDS = 'node_id'
+
+
+@dataclass
+class SeenRows:
+    """For each modality, and for ids, a sorted 32-bit hash of each row. Many
+    rows share any one hash, so it cannot be turned back, and it tells nothing
+    of the rows' order or labels.
+    """
+
+    hashes: dict[str, Tensor]
+
+    @classmethod
+    def of(cls, hashes: Mapping[str, np.ndarray]) -> 'SeenRows':
+        return cls(
+            {
+                name: torch.from_numpy(np.sort(h[h != 0]))
+                for name, h in hashes.items()
+            }
+        )
+
+    def merged(self, other: 'SeenRows') -> 'SeenRows':
+        """Keeps each hash as often as the record that has it more often."""
+        out = dict(self.hashes)
+        for name, theirs in other.hashes.items():
+            new = theirs.numpy()
+            repeat = np.arange(len(new)) - np.searchsorted(new, new)
+            extra = new[repeat >= self._count(name, new)]
+            old = out.get(name, theirs[:0]).numpy()
+            out[name] = torch.from_numpy(np.sort(np.r_[old, extra]))
+        return SeenRows(out)
+
+    def find(self, graph: Graph, nodes: Tensor) -> np.ndarray:
+        """Which of some nodes were learned from, by id or by content.
+
+        Rows may be equal by chance. So equal content counts only if the rest
+        of the graph has too few such rows to be the ones that were learned.
+        """
+        others = torch.ones(graph.num_nodes, dtype=torch.bool).index_fill(
+            0, nodes, False
+        )
+        rest = self.of(hash_rows(graph, others.nonzero()[:, 0]))
+        hashes = hash_rows(graph, nodes)
+        by_id = (
+            self._count(IDS, hashes.pop(IDS, np.zeros(len(nodes), np.int32)))
+            > 0
+        )
+        known, surplus = np.ones(len(nodes), bool), np.zeros(len(nodes), bool)
+        for name, values in hashes.items():
+            count = self._count(name, values)
+            known &= (count > 0) | (values == 0)
+            surplus |= count > rest._count(name, values)
+        return by_id | known & surplus
+
+    def share_known(self, hashes: Mapping[str, np.ndarray]) -> float:
+        """The share of some rows whose every modality is on record."""
+        known = [
+            (self._count(name, values) > 0) | (values == 0)
+            for name, values in hashes.items()
+            if name != IDS
+        ]
+        return float(np.all(known, axis=0).mean())
+
+    def _count(self, name: str, values: np.ndarray) -> np.ndarray:
+        known = self.hashes[name].numpy() if name in self.hashes else values[:0]
+        return np.searchsorted(known, values, 'right') - np.searchsorted(
+            known, values
+        )
+
+
+def hash_rows(graph: Graph, nodes: Tensor) -> dict[str, np.ndarray]:
+    """Returns some nodes' hashes, with zero for an absent row."""
+    out = {
+        name: _hash_modality(m, nodes) for name, m in graph.modalities.items()
+    }
+    ids: Any = graph.store.get(IDS)
+    ids = ids.tolist() if hasattr(ids, 'tolist') else ids
+    # Ids that only count the rows would be given to other rows next time.
+    if ids is not None and list(ids) != list(range(graph.num_nodes)):
+        codes = [
+            crc32(str(ids[i]).encode(errors='replace')) for i in nodes.tolist()
+        ]
+        out[IDS] = np.array(codes, np.uint32).view(np.int32)
+    return out
+
+
+def _hash_modality(modality: Modality, nodes: Tensor) -> np.ndarray:
+    """A sum over the non-zero cells, so that every layout gives one hash."""
+    total = torch.zeros(len(nodes), dtype=torch.long)
+    for part in blocks(len(nodes), modality.row_size, 2**19):
+        x = modality.rows(nodes[part], check=False)
+        value = (
+            stored_values(x).float().nan_to_num(-1e-38).add_(0.0)
+        )  # Or -0.0.
+        bits = value.view(torch.int32).long()
+        if isinstance(x, Tensor):
+            column = torch.arange(x.size(1), device=x.device)
+            total[part] = bits.mul_(scramble(column + 1)).sum(1)
+        else:
+            total[part] = x.sum_rows(bits.mul_(scramble(x.col + 1)))
+    hashes = (scramble(total + 1) >> 32).int()
+    return hashes.masked_fill_(modality.missing.cpu()[nodes], 0).numpy()

@@ -1,0 +1,73 @@
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
+from torch import Tensor
+
+from torch_geometric_cold.estimators.base import Job
+from torch_geometric_cold.estimators.supervised.estimator import (
+    SupervisedEstimator,
+)
+from torch_geometric_cold.targets.supervision import Supervision
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class ColdStartRegressor(RegressorMixin, SupervisedEstimator):
+    """Learns a number for a node from its features alone. :obj:`y` holds
+    floats, with NaN for unlabelled nodes. It trains as
+    :class:`ColdStartClassifier` does, on squared error, and takes the same
+    arguments except :obj:`class_weight`.
+    """
+
+    _kind, _numeric = 'regressor', True
+
+    def predict(
+        self, nodes: Any, *, use_edges: bool = False, index: Any = None
+    ) -> Tensor:
+        """Returns a number for each node.
+
+        Args:
+            nodes: Raw rows, a matrix, a dict of modalities, or a graph.
+            use_edges: Whether a node that has edges also uses its neighbours.
+            index: The nodes wanted, as positions or a mask. By default all.
+        """
+        return self._infer(self._read(nodes), use_edges, index)[:, 0]
+
+    def predict_frame(
+        self, nodes: Any, *, use_edges: bool = False, index: Any = None
+    ) -> 'pd.DataFrame':
+        """Returns a pandas table of the ``prediction``, under the rows' own
+        index or ids.
+        """
+        nodes = self._read(nodes)
+        values = self._infer(nodes, use_edges, index).cpu().numpy()
+        return self._frame(nodes, index, values, ['prediction'])
+
+    def score(self, nodes: Any, y: Any = None) -> float:
+        """Returns R². On a graph it scores the labelled nodes under
+        :obj:`test_mask`, or all of them without that mask.
+        """
+        values, truth = self._scored(nodes, y)
+        return float(r2_score(truth, values[:, 0]))
+
+    def _truth(self, y: np.ndarray, names: list[Any] | None) -> np.ndarray:
+        return y.astype(float)
+
+    def _assign_outputs(
+        self, job: Job, labels: Supervision
+    ) -> tuple[Tensor, list[int]]:
+        if job.continues:  # The fitted weights are in the old unit.
+            labels.mean, labels.std = (
+                float(self.network_.offset),
+                float(self.network_.scale),
+            )
+        return torch.zeros(1, dtype=torch.long), [0 if job.continues else -1]
+
+    def _output_terms(
+        self, labels: Supervision, columns: Tensor, trained: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        return torch.tensor([labels.std]), torch.tensor([labels.mean])

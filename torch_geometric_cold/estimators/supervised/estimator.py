@@ -1,0 +1,305 @@
+import copy
+import warnings
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Generator, Tensor
+
+from torch_geometric_cold.data import Graph
+from torch_geometric_cold.data.arrays import as_tensor, to_numpy
+from torch_geometric_cold.data.subgraph import Subgraph
+from torch_geometric_cold.data.views import Metapath
+from torch_geometric_cold.estimators.base import ColdStartEstimator, Job
+from torch_geometric_cold.estimators.inputs import Nodes
+from torch_geometric_cold.features.prepare import Tokens, fit_encoders
+from torch_geometric_cold.ops import View
+from torch_geometric_cold.targets.linear_student import LinearStudent
+from torch_geometric_cold.targets.soft_labels import soft_labels
+from torch_geometric_cold.targets.supervision import Supervision
+from torch_geometric_cold.training.loop import INITIALIZE, PREPARE
+from torch_geometric_cold.utils import sample_rows
+
+from .neighbors import predict_with_edges
+from .network import SupervisedNetwork
+from .objective import SupervisedObjective
+from .recipe import RECIPES, NTSFormerRecipe
+from .validation import Validation, skill
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+#: The settings of a recipe that NTSFormer takes, its shape first.
+SHAPE = 'hidden_channels', 'num_hops', 'num_layers', 'heads', 'num_experts'
+NOISE = 'dropout', 'input_dropout', 'modality_dropout'
+#: A fitted model that keeps less than this share of its validation score on
+#: new rows is reading other columns than it learned.
+LEAST_SKILL = 0.35
+#: More validation nodes would cost more than the epoch that they judge.
+MAX_VALIDATION = 5000
+
+
+class SupervisedEstimator(ColdStartEstimator):
+    """Trains NTSFormer on what the graph makes of the labels."""
+
+    _network_class = SupervisedNetwork
+    _recipes = RECIPES
+    _numeric: bool
+
+    def __init__(
+        self,
+        seed: int | None = None,
+        device: str | torch.device | None = None,
+        verbose: bool = True,
+        *,
+        recipe: str | NTSFormerRecipe = 'default',
+        hidden_channels: int | None = None,
+        num_hops: int | None = None,
+        num_layers: int | None = None,
+        num_experts: int | None = None,
+        epochs: int | None = None,
+        patience: int | None = None,
+        batch_size: int | None = None,
+        lr: float | None = None,
+        teaching: float | None = None,
+        precision: str = 'auto',
+        warm_start: bool = False,
+        node_type: str | None = None,
+        metapaths: Sequence[Metapath] | None = None,
+    ) -> None:
+        self.seed = seed
+        self.device = device
+        self.verbose = verbose
+        self.recipe = recipe
+        self.hidden_channels = hidden_channels
+        self.num_hops = num_hops
+        self.num_layers = num_layers
+        self.num_experts = num_experts
+        self.epochs = epochs
+        self.patience = patience
+        self.batch_size = batch_size
+        self.lr = lr
+        self.teaching = teaching
+        self.precision = precision
+        self.warm_start = warm_start
+        self.node_type = node_type
+        self.metapaths = metapaths
+
+    @abstractmethod
+    def _assign_outputs(
+        self, job: Job, labels: Supervision
+    ) -> tuple[Tensor, list[int]]:
+        """Returns the output for each of the labels' columns, and for each
+        output the fitted model's, or -1.
+        """
+
+    @abstractmethod
+    def _output_terms(
+        self, labels: Supervision, columns: Tensor, trained: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Returns the network's :obj:`scale` and :obj:`offset`."""
+
+    @abstractmethod
+    def _truth(self, y: np.ndarray, names: list[Any] | None) -> np.ndarray:
+        """Puts labels in the form that the scores take."""
+
+    def _with_labels(self, graph: Graph, y: Any) -> Graph:
+        if y is None:
+            return graph
+        graph = Graph(copy.copy(graph.data), graph.node_type, graph.metapaths)
+        nodes = Nodes(
+            list(graph.modalities.values()), graph, graph.store.get('node_id')
+        )
+        graph.store.y = nodes.aligned(y, as_tensor(y, 'y'), 'y')
+        return graph
+
+    def _fit(self, job: Job) -> None:
+        recipe, generator = job.recipe, job.runtime.generator(PREPARE)
+        labels = Supervision.read(job.graph, job.cold, self._numeric)
+        labels.hold_out(generator)
+        if job.continues:
+            self._refuse_changes(recipe, SHAPE)
+            job.continues = self._can_continue(job, labels, generator)
+        columns, source = self._assign_outputs(job, labels)
+        trained = torch.zeros(len(source), dtype=torch.bool).index_fill(
+            0, columns, True
+        )
+        if job.continues:
+            trained |= F.pad(self._trained_outputs(), (0, 1))[source]
+        scale, offset = self._output_terms(labels, columns, trained)
+
+        warm = Subgraph(job.graph, ~labels.cold, recipe.normalize_edges)
+        network, tokens = self._start(job, warm, labels, source)
+        truth, known = (x.to(warm.device) for x in labels.warm_targets())
+        # A validation node that the student has met no longer looks cold.
+        nodes = (~labels.val[~labels.cold]).nonzero()[:, 0].to(warm.device)
+        target = truth
+        if recipe.soft_labels:
+            target = soft_labels(
+                tokens,
+                list(warm.views.values()),
+                truth,
+                known,
+                labels.task,
+                generator,
+            )
+        if recipe.linear_share:
+            taught = nodes if recipe.soft_labels else known.nonzero()[:, 0]
+            linear = LinearStudent(
+                tokens, target, taught, labels.task, generator
+            )
+            blend = linear.edge_blend(warm.views, known, network.model.num_hops)
+            network.set_linear(
+                linear.weights(), recipe.linear_share, blend, columns
+            )
+            target = linear.smooth(recipe.smoothing)
+            del linear
+        network.to(job.runtime.device)
+
+        val = sample_rows(labels.val.nonzero()[:, 0], generator, MAX_VALIDATION)
+        rows = network.encode(
+            [job.graph.inputs[name] for name in network.encoders], val
+        )
+        validation = Validation(network, rows, labels.targets(val), columns)
+        objective = SupervisedObjective(
+            network, tokens, target, known, columns, nodes, recipe, validation
+        )
+        self._train(
+            job,
+            objective,
+            warm,
+            ~labels.cold | labels.val,
+            [truth, known, val, validation.target],
+        )
+        network.scale = scale.to(network.device) * validation.calibrate()
+        network.offset = offset.to(network.device)
+
+    def _trained_outputs(self) -> Tensor:
+        return torch.ones(1, dtype=torch.bool)
+
+    def _can_continue(
+        self, job: Job, labels: Supervision, generator: Generator
+    ) -> bool:
+        """Whether the fitted model still understands the columns."""
+        network = self.network_
+        if network.task is not labels.task:
+            raise ValueError(
+                f"'warm_start' cannot go from a {network.task.name} 'y' to a "
+                f"{labels.task.name} one. Fit with 'warm_start=False'"
+            )
+        nodes = sample_rows(
+            labels.train.nonzero()[:, 0], generator, MAX_VALIDATION
+        )
+        inputs = [job.graph.inputs[name] for name in network.encoders]
+        for modality, encoder in zip(
+            inputs, network.encoders.values(), strict=True
+        ):
+            nodes = nodes[
+                encoder.known_share(modality.rows(nodes)).cpu() >= 0.9
+            ]
+        truth = torch.tensor(
+            self._truth(
+                to_numpy(job.graph.y)[nodes.numpy()], job.graph.class_names
+            )
+        )
+        if labels.task.name == 'multiclass':  # New classes can tell nothing.
+            nodes, truth = (
+                nodes[truth >= 0],
+                F.one_hot(truth[truth >= 0].long(), len(network.scale)),
+            )
+        before = self.history_[-1].get('val_score', 0.0)
+        if len(nodes) < 30 or before < 0.05 or self._knows_rows(job, nodes):
+            return True
+        with torch.no_grad():
+            scores = (
+                network.scores(network.encode(inputs, nodes)) * network.scale
+                + network.offset
+            )
+        kept = self._trained_outputs().to(scores.device)
+        scores, truth = (
+            scores[:, kept],
+            truth.to(scores).view_as(scores)[:, kept],
+        )
+        if (
+            bool(truth.var(0).sum() == 0)
+            or skill(scores, truth, labels.task) >= LEAST_SKILL * before
+        ):
+            return True
+        warnings.warn(
+            "The fitted model does not understand these rows, as after a "
+            "vectoriser is fitted again, so 'warm_start' starts afresh",
+            stacklevel=4,
+        )
+        return False
+
+    def _start(
+        self,
+        job: Job,
+        warm: Subgraph,
+        labels: Supervision,
+        source: Sequence[int],
+    ) -> tuple[SupervisedNetwork, Tokens]:
+        recipe, generator = job.recipe, job.runtime.generator(INITIALIZE)
+        if job.continues:
+            encoders = fit_encoders(warm, generator, self.network_.encoders)
+            old = self.network_
+            tokens = Tokens.make(
+                warm,
+                encoders,
+                None,
+                old.model.num_hops,
+                generator,
+                old.tokenizers,
+            )
+            return old.grown(
+                encoders, tokens.tokenizers, source, generator
+            ), tokens
+
+        encoders = fit_encoders(warm, generator)
+        tokens = Tokens.make(
+            warm, encoders, recipe.token_channels, recipe.num_hops, generator
+        )
+        arguments = {
+            'in_channels': [tokenizer.width for tokenizer in tokens.tokenizers],
+            'out_channels': len(source),
+            'log_softmax': labels.task.name == 'multiclass',
+            **{name: getattr(recipe, name) for name in SHAPE + NOISE},
+        }
+        configs = [tokenizer.config() for tokenizer in tokens.tokenizers]
+        network = SupervisedNetwork(
+            encoders, arguments, configs, labels.task.name
+        )
+        return network.initialize(generator), tokens
+
+    def _with_edges(
+        self, nodes: Nodes, views: dict[str, View], index: Tensor
+    ) -> Tensor:
+        return predict_with_edges(self.network_, nodes.modalities, views, index)
+
+    def _frame(
+        self, nodes: Nodes, index: Any, values: Any, columns: list[str]
+    ) -> 'pd.DataFrame':
+        import pandas as pd
+
+        return pd.DataFrame(
+            values, nodes.frame_index(nodes.positions(index)), columns
+        )
+
+    def _scored(self, nodes: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the outputs for the labelled nodes, and their truth."""
+        nodes = self._read(nodes)
+        if nodes.graph is not None:
+            graph = self._with_labels(nodes.graph, y)
+            mask = graph.cpu_mask('test_mask', True) & graph.labelled_mask
+            if not bool(mask.any()):
+                raise ValueError("The graph has no labelled node to score")
+            y, names = to_numpy(graph.y)[mask.numpy()], graph.class_names
+        elif y is None:
+            raise ValueError("Pass 'y', or a graph that has labels")
+        else:
+            order = nodes.aligned(y, torch.arange(len(y)), 'y').numpy()
+            y, names, mask = to_numpy(y)[order], None, None
+        return to_numpy(self._infer(nodes, False, mask)), self._truth(y, names)

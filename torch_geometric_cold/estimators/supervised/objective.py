@@ -1,0 +1,140 @@
+import torch
+from torch import Generator, Tensor
+
+from torch_geometric_cold.features.prepare import Tokens
+from torch_geometric_cold.features.rows import Rows, read_rows
+from torch_geometric_cold.nn import NTSFormer, NTSFormerOutput
+from torch_geometric_cold.targets.tasks import Task
+from torch_geometric_cold.training.loop import Batch, Objective, Record
+
+from .network import SupervisedNetwork
+from .recipe import NTSFormerRecipe
+from .validation import Validation
+
+
+class SupervisedObjective(Objective):
+    """Runs NTSFormer on noisy tokens.
+
+    Args:
+        target: ``[N, C]``, of which the rows under :obj:`known` count.
+        columns: The network's outputs that those C stand for.
+    """
+
+    def __init__(
+        self,
+        network: SupervisedNetwork,
+        tokens: Tokens,
+        target: Tensor,
+        known: Tensor,
+        columns: Tensor,
+        nodes: Tensor,
+        recipe: NTSFormerRecipe,
+        validation: Validation,
+    ) -> None:
+        super().__init__()
+        self.network, self.tokens, self.recipe = network, tokens, recipe
+        self.target, self.known, self.nodes = target, known, nodes
+        self.columns = columns.to(network.device)
+        self.reordered = columns.tolist() != list(
+            range(network.model.out_channels)
+        )
+        self.validation = validation
+
+        # Many nodes need less noise, and a few dense columns can spare none.
+        noise = min(max((20_000 / len(nodes)) ** 0.5, 0.4), 1)
+        levels = [
+            [
+                noise
+                * {'bag': 1, 'embedding': min(block.out_width / 100, 1)}.get(
+                    kind, 0
+                )
+                for kind, block in encoder.blocks.items()
+            ]
+            for encoder in network.encoders.values()
+        ]
+        self.rates = [
+            [recipe.feature_dropout * x for x in row] for row in levels
+        ]
+        self.mixup = recipe.mixup * min(map(max, levels))
+
+    def validate(self) -> Record:
+        return self.validation.scores(self.recipe.select_by_accuracy)
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        network, recipe, nodes = self.network, self.recipe, batch.nodes
+        features, missing = read_rows(self.tokens.modalities, nodes).to(
+            network.device
+        )
+        features = [
+            x.dropout(rates, batch.dropout)
+            for x, rates in zip(features, self.rates, strict=True)
+        ]
+        own = network.own_tokens(Rows(features, missing))
+        hops = []
+        if batch.step % recipe.teacher_interval == 0 or not recipe.soft_labels:
+            hops = network.hop_tokens(
+                [table.index_select(0, nodes) for table in self.tokens.hops]
+            )
+        target = self.target.index_select(0, nodes).to(network.device)
+        if self.mixup:
+            share = self._shares(missing, batch.dropout)
+            own, hops, (target,) = (
+                [_mix(x, share) for x in xs] for xs in (own, hops, [target])
+            )
+        student, teacher, gate = network.model(
+            own, hops or None, missing, batch.dropout
+        )
+        if self.reordered:  # Absent classes are left alone.
+            student = student.index_select(1, self.columns)
+            teacher = teacher.index_select(1, self.columns) if hops else None
+        known = (
+            None if recipe.soft_labels else self.known[nodes].to(network.device)
+        )
+        out = NTSFormerOutput(student, teacher, gate)
+        return loss_terms(
+            network.model, out, target, known, network.task, recipe
+        )
+
+    def _shares(self, missing: Tensor, generator: Generator) -> Tensor:
+        """Rows are mixed only if both have the same modalities."""
+        alike = (missing == missing.roll(1, 0)).all(1)
+        draw = torch.rand(alike.shape, device=alike.device, generator=generator)
+        return self.mixup * alike * draw
+
+
+def loss_terms(
+    model: NTSFormer,
+    out: NTSFormerOutput,
+    target: Tensor,
+    known: Tensor | None,
+    task: Task,
+    recipe: NTSFormerRecipe,
+) -> dict[str, Tensor]:
+    """Weighs the terms as the recipe says. With a :obj:`known` mask only those
+    rows have targets, and only the teacher learns them.
+    """
+    terms = {}
+    if known is None:
+        terms['student'] = task.loss(out.student, target)
+    if out.teacher is not None:
+        taught, weight = (
+            task.predict(out.teacher.detach()),
+            torch.tensor(recipe.teacher),
+        )
+        if known is not None:  # The other rows agree, and so give no gradient.
+            target = target.where(known.unsqueeze(1), taught)
+            weight = weight * len(known) / known.sum().clamp(min=1)
+        terms['teacher'] = weight * task.loss(out.teacher, target)
+        if recipe.teaching:
+            terms['teaching'] = recipe.teaching * task.loss(out.student, taught)
+    if model.experts.num_experts:
+        terms['balance'] = recipe.balance * model.experts.balance_loss(
+            out.gate.flatten(0, 1)
+        )
+    return terms
+
+
+def _mix(x: Tensor, share: Tensor) -> Tensor:
+    return x.lerp(
+        x.roll(1, 0), share.view(-1, *[1] * (x.dim() - 1)).to(x.dtype)
+    )

@@ -1,0 +1,159 @@
+"""A Transformer's input: a token for each modality and each of its hops."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Generator, Tensor
+from torch.nn import Parameter
+
+from torch_geometric_cold.ops import BlockMatrix, SparseMatrix, View, hop_means
+from torch_geometric_cold.utils import allocate
+
+from .projection import shared_basis
+from .rows import EncodedModality
+
+#: Neighbour tokens narrow until all of them hold this many values, though not
+#: below the least width.
+TOKEN_ELEMENTS, LEAST_WIDTH = 2**27, 16
+#: How fast the learned term moves, beside the rest of the model. A word that
+#: this many nodes have moves half as fast.
+LEARNED_GAIN, RARE_WORD = 0.5, 20
+
+
+class Tokenizer(torch.nn.Module):
+    """Maps one modality's encoded rows to tokens.
+
+    Args:
+        width: The width of a token.
+        hop_width: How many of its columns a neighbour token fills.
+        basis: A fixed projection, which can be propagated before training.
+        weight: A learned term beside it, so that a node's own token can use
+            every column, not only the projected directions.
+        gain: For each column, how fast that term learns.
+        normalize: Whether tokens get unit length.
+    """
+
+    basis: Tensor | None
+    gain: Tensor
+
+    def __init__(
+        self,
+        width: int,
+        hop_width: int,
+        basis: Tensor | None = None,
+        weight: Tensor | None = None,
+        gain: Tensor | None = None,
+        normalize: bool = False,
+    ) -> None:
+        super().__init__()
+        self.width, self.hop_width, self.normalize = width, hop_width, normalize
+        self.register_buffer('basis', basis)
+        self.register_buffer('gain', gain)
+        self.weight = None if weight is None else Parameter(weight)
+
+    @classmethod
+    def fit(
+        cls,
+        modality: EncodedModality,
+        views: Sequence[View],
+        max_width: int | None,
+        tokens_per_node: int,
+        generator: Generator,
+    ) -> 'Tokenizer':
+        """Projects rows that are wider than :obj:`max_width`."""
+        full, normalize = modality.encoder.out_width, modality.encoder.is_bag
+        if max_width is None:
+            return cls(full, full, normalize=normalize)
+        width = min(full, max_width)
+        affordable = TOKEN_ELEMENTS // (len(modality) * tokens_per_node)
+        hop_width = min(width, max(affordable, LEAST_WIDTH))
+        if hop_width == full and 'bag' not in modality.encoder.blocks:
+            return cls(full, full)
+        basis = shared_basis(modality, views, width, generator).cpu()
+        return cls(
+            width,
+            hop_width,
+            basis,
+            torch.zeros_like(basis),
+            _gain(modality),
+            normalize,
+        )
+
+    def config(self) -> dict[str, Any]:
+        tensors = {
+            key: value.cpu().clone() for key, value in self.state_dict().items()
+        }
+        sizes = {'width': self.width, 'hop_width': self.hop_width}
+        return sizes | tensors | {'normalize': self.normalize}
+
+    def widened(self, modality: EncodedModality) -> 'Tokenizer':
+        """Returns a copy that also reads columns which follow the old ones."""
+        config, in_width = self.config(), modality.encoder.out_width
+        if self.basis is None and in_width > self.width:
+            config['basis'] = torch.eye(self.width)
+        if 'basis' in config:
+            config.setdefault('weight', torch.zeros_like(config['basis']))
+            gain = _gain(modality)
+            config['gain'] = torch.cat(
+                [
+                    config.get('gain', gain[:0]),
+                    gain[len(config.get('gain', ())) :],
+                ]
+            )
+            for key in ('basis', 'weight'):
+                config[key] = F.pad(
+                    config[key], (0, 0, 0, in_width - len(config[key]))
+                )
+        return Tokenizer(**config)
+
+    def forward(self, x: BlockMatrix) -> Tensor:
+        if self.basis is None:
+            return self.finish(x.to_dense())
+        tokens = x @ self.basis
+        if self.weight is not None:
+            tokens = tokens + x.scale_columns(self.gain) @ self.weight
+        return self.finish(tokens)
+
+    def hop_basis(self, device: torch.device) -> Tensor | None:
+        if self.basis is None:
+            return None
+        return self.basis[:, : self.hop_width].contiguous().to(device)
+
+    def finish(self, tokens: Tensor) -> Tensor:
+        """Completes projected rows, whether or not they were propagated."""
+        tokens = (
+            F.normalize(tokens.float(), dim=-1) if self.normalize else tokens
+        )
+        return F.pad(tokens.float(), (0, self.width - tokens.size(-1)))
+
+
+def _gain(modality: EncodedModality) -> Tensor:
+    """Adam moves a rare word as far as a common one, which would only memorise
+    the few nodes that have it.
+    """
+    count = modality.encoder.out_width
+    gain = torch.full((count,), LEARNED_GAIN)
+    bag = modality[slice(0, min(len(modality), 2**18))][0].blocks[-1]
+    if isinstance(bag, SparseMatrix):
+        seen = bag.col.bincount(minlength=bag.width).cpu()
+        gain[count - bag.width :] *= seen / (seen + RARE_WORD)
+    return gain
+
+
+def neighbor_tokens(
+    modality: EncodedModality,
+    tokenizer: Tokenizer,
+    views: Sequence[View],
+    num_hops: int,
+) -> Tensor:
+    """Returns every node's unfinished neighbour tokens, ``[N, K, d]``."""
+    device = modality.missing.device
+    shape = len(modality), num_hops, tokenizer.hop_width
+    large = torch.Size(shape).numel() > TOKEN_ELEMENTS // 4
+    out = allocate(
+        shape, torch.bfloat16 if large else torch.float32, device, None
+    )
+    rows = modality.project(tokenizer.hop_basis(device))
+    return hop_means(views, lambda part: rows[:, part], out)

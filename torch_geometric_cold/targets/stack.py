@@ -1,0 +1,78 @@
+"""Ridge models on several sources of features, blended."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torch_geometric_cold.features.prepare import Tokens
+from torch_geometric_cold.features.rows import read_rows
+from torch_geometric_cold.ops import BlockMatrix
+from torch_geometric_cold.utils import blocks
+
+from .ridge import FOLDS, Ridge
+from .stacking import blend, blend_rows
+from .tasks import Task
+
+#: Scores end in a softmax or a sigmoid, so ridge models are fitted to the
+#: scores of targets that are smoothed by this much.
+SMOOTHING = 0.1
+
+Sources = Callable[[Tensor], list[BlockMatrix]]
+
+
+class Stack(NamedTuple):
+    """Ridge models, each already weighted, and their common bias."""
+
+    ridges: list[Ridge]
+    bias: Tensor
+
+    @classmethod
+    def fit(
+        cls,
+        sources: list[BlockMatrix],
+        target: Tensor,
+        fold: Tensor,
+        task: Task,
+    ) -> 'Stack':
+        goal = task.scores(target, SMOOTHING)
+        ridges = [Ridge.fit(x, goal, fold) for x in sources]
+        rows = blend_rows(*target.shape)
+        held = torch.stack([ridge.out_of_fold[rows] for ridge in ridges])
+        weights, bias = blend(held, target[rows], task)
+        return cls(
+            [
+                Ridge(*(part.mul_(weight) for part in ridge))
+                for ridge, weight in zip(ridges, weights, strict=True)
+            ],
+            bias,
+        )
+
+    def scores(self, sources: Sources, nodes: Tensor) -> Tensor:
+        """Returns each fold's scores without the bias, ``[FOLDS + 1, N, C]``."""
+        out = self.bias.new_zeros(FOLDS + 1, len(nodes), len(self.bias))
+        for part in blocks(len(nodes), max(2**10, FOLDS * len(self.bias))):
+            for ridge, x in zip(self.ridges, sources(nodes[part]), strict=True):
+                out[:, part] += ridge(x).transpose(0, 1)
+        return out
+
+
+def own_sources(tokens: Tokens, nodes: Tensor) -> list[BlockMatrix]:
+    """Each block of columns alone, since each needs its own penalty, and then
+    each projection, which favours the directions that neighbours share.
+    """
+    rows = read_rows(tokens.modalities, nodes)
+    sources = list(rows.joined().blocks)
+    for x, tokenizer in zip(rows.features, tokens.tokenizers, strict=True):
+        if tokenizer.basis is not None:
+            sources.append(x @ tokenizer.basis.to(x.device))
+    return [BlockMatrix([x]) for x in sources]
+
+
+def hop_sources(tokens: Tokens, nodes: Tensor) -> list[BlockMatrix]:
+    return [
+        BlockMatrix([x[:, : tokenizer.hop_width]])
+        for table, tokenizer in zip(tokens.hops, tokens.tokenizers, strict=True)
+        for x in tokenizer.finish(table.index_select(0, nodes)).unbind(1)
+    ]

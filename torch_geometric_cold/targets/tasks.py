@@ -1,0 +1,72 @@
+"""What differs between one class a node, several tags, and a number."""
+
+from abc import ABC, abstractmethod
+
+import torch.nn.functional as F
+from torch import Tensor
+
+
+class Task(ABC):
+    """Relates a model's scores to targets, both of shape ``[N, C]``."""
+
+    name: str
+
+    @abstractmethod
+    def predict(self, scores: Tensor) -> Tensor:
+        """Turns scores into probabilities or values."""
+
+    @abstractmethod
+    def scores(self, target: Tensor, smoothing: float) -> Tensor:
+        """Inverts :meth:`predict`, kept finite by :obj:`smoothing`."""
+
+    @abstractmethod
+    def loss(self, scores: Tensor, target: Tensor) -> Tensor:
+        """The mean negative log-likelihood of a row."""
+
+
+class Multiclass(Task):
+    name = 'multiclass'
+
+    def predict(self, scores: Tensor) -> Tensor:
+        return scores.softmax(-1)
+
+    def scores(self, target: Tensor, smoothing: float) -> Tensor:
+        scores = (target + smoothing / target.size(-1)).log()
+        return scores - scores.mean(-1, keepdim=True)
+
+    def loss(self, scores: Tensor, target: Tensor) -> Tensor:
+        return F.cross_entropy(scores, target)
+
+
+class Multilabel(Task):
+    name = 'multilabel'
+
+    def predict(self, scores: Tensor) -> Tensor:
+        return scores.sigmoid()
+
+    def scores(self, target: Tensor, smoothing: float) -> Tensor:
+        return ((target + smoothing / 2) / (1 - target + smoothing / 2)).log()
+
+    def loss(self, scores: Tensor, target: Tensor) -> Tensor:
+        total = F.binary_cross_entropy_with_logits(
+            scores, target, reduction='sum'
+        )
+        return total / len(scores)
+
+
+class Regression(Task):
+    """Its targets are standardised."""
+
+    name = 'regression'
+
+    def predict(self, scores: Tensor) -> Tensor:
+        return scores
+
+    def scores(self, target: Tensor, smoothing: float) -> Tensor:
+        return target
+
+    def loss(self, scores: Tensor, target: Tensor) -> Tensor:
+        return F.mse_loss(scores, target, reduction='sum') / len(scores)
+
+
+TASKS = {task.name: task for task in (Multiclass(), Multilabel(), Regression())}

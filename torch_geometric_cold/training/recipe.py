@@ -1,0 +1,87 @@
+import math
+from dataclasses import dataclass, fields
+from numbers import Real
+from typing import get_args
+
+from torch_geometric_cold.utils import require_at_least, require_share
+
+#: A tiny graph reaches its steps only by this many epochs, which is plenty.
+MAX_EPOCHS = 300
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """The settings that every estimator has. Change one with
+    :func:`dataclasses.replace`, or by making a new recipe.
+
+    Args:
+        epochs: The most passes over the nodes. By default enough for
+            :obj:`steps`.
+        steps: About how many steps a fit takes without :obj:`epochs`. Small and
+            medium graphs need about as many.
+        min_epochs: The fewest passes without :obj:`epochs`, which is what
+            large graphs get.
+        patience: Stops after this many epochs without a better score. By
+            default it never does.
+        batch_size: The nodes in a step, over all processes. By default 256,
+            and up to 2,048 on large graphs.
+        lr: AdamW's learning rate.
+        weight_decay: AdamW's weight decay.
+        anneal: Whether the rate warms up and then falls to zero.
+        modality_dropout: The chance that training hides a modality of a node,
+            so that the model learns to do without it.
+        normalize_edges: Whether to ignore the direction of edges and the unit
+            of their weights, and to weigh a shared value by its rarity.
+            Otherwise a view is :class:`~torch_geometric.nn.GCNConv`'s operator.
+    """
+
+    epochs: int | None = None
+    steps: int = 300
+    min_epochs: int = 2
+    patience: int | None = None
+    batch_size: int | None = None
+    lr: float = 0.01
+    weight_decay: float = 0.0
+    anneal: bool = True
+    modality_dropout: float = 0.3
+    normalize_edges: bool = True
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            name, value = field.name, getattr(self, field.name)
+            if value is None and type(None) in get_args(field.type):
+                continue
+            if name.endswith('dropout'):
+                require_share(**{name: value})
+            elif field.type in (int, int | None):
+                require_at_least(
+                    field.metadata.get('least', 1), **{name: value}
+                )
+            elif field.type in (float, float | None) and not (
+                isinstance(value, Real) and 0 <= float(value) < math.inf
+            ):
+                raise ValueError(
+                    f"'{name}' must be finite and not negative (got {value!r})"
+                )
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether its products are large enough to gain from bfloat16."""
+        return False
+
+    def schedule(self, num_nodes: int, continues: bool) -> 'Schedule':
+        # Larger graphs take larger batches, to keep an epoch near 256 steps.
+        size = self.batch_size or min(max(num_nodes // 256, 256), 2048)
+        steps = math.ceil(num_nodes / size)
+        epochs = self.epochs
+        if epochs is None:
+            epochs = min(max(self.steps // steps, self.min_epochs), MAX_EPOCHS)
+            epochs = max(epochs // 4, 1) if continues else epochs
+        return Schedule(epochs, steps, self.patience or epochs)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    epochs: int
+    steps_per_epoch: int
+    patience: int

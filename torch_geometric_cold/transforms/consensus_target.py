@@ -1,0 +1,68 @@
+from collections.abc import Sequence
+
+import torch
+from torch import Generator, Tensor
+from torch_geometric.data.datapipes import functional_transform
+
+from torch_geometric_cold.data.leaks import CONSENSUS
+from torch_geometric_cold.data.subgraph import Subgraph
+from torch_geometric_cold.data.views import Metapath
+from torch_geometric_cold.features.prepare import (
+    encode_modalities,
+    fit_encoders,
+)
+from torch_geometric_cold.targets.consensus import consensus
+from torch_geometric_cold.utils import require_at_least
+
+from .learned import LearnedTransform, with_cold_zeros
+
+
+@functional_transform('consensus_target')
+class ConsensusTarget(LearnedTransform):
+    r"""Writes :obj:`z_target`, of shape :obj:`[N, d]`: the unit rows that
+    :class:`~torch_geometric_cold.ColdStartEmbedder` learns to predict
+    (functional name: :obj:`consensus_target`).
+
+    Canonical correlation analysis finds the directions :math:`u` on which a
+    node's features :math:`X` and its neighbours' agree, by maximising
+
+    .. math::
+        \sum_v w_v \, \mathrm{corr}^2 \big( X u, \hat{A}_v^2 X \big),
+
+    where :math:`w_v` is zero for a view that predicts nothing on held-out nodes.
+    A row blends the node's and its neighbours' values along those directions. It
+    reads warm nodes' features and edges, and no label. Cold rows are zeros.
+
+    Args:
+        seed: Fixes the draw. Without it, :func:`torch.manual_seed` does.
+        channels: The width :math:`d`.
+        node_type: The target node type, where it cannot be told.
+        metapaths: Further views, each a list of edge types.
+    """
+
+    def __init__(
+        self,
+        seed: int | None = None,
+        channels: int = 64,
+        node_type: str | None = None,
+        metapaths: Sequence[Metapath] | None = None,
+    ) -> None:
+        require_at_least(1, channels=channels)
+        self.seed = seed
+        self.channels = channels
+        self.node_type = node_type
+        self.metapaths = metapaths
+
+    def learn(self, warm: Subgraph, generator: Generator) -> dict[str, Tensor]:
+        modalities = encode_modalities(
+            warm, fit_encoders(warm, generator, keep_ids=True)
+        )
+        nodes = torch.arange(warm.num_nodes, device=warm.device)
+        found = consensus(
+            modalities,
+            list(warm.views.values()),
+            nodes,
+            self.channels,
+            generator,
+        )
+        return {CONSENSUS: with_cold_zeros(warm, found.target)}
