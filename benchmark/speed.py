@@ -4,6 +4,7 @@ float32, on a 'small' and a 'large' input. Needs a quiet machine.
 
 import functools
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -11,6 +12,7 @@ from unittest import mock
 import numpy as np
 import torch
 import torch_geometric.transforms as T
+from torch_geometric.nn import GCN
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.typing import WITH_TORCH_SPARSE
 
@@ -18,23 +20,31 @@ from baselines import plain
 from baselines.dense import DenseNTSFormer
 from experiment import Run, main
 from protocol import paper_settings
+from synthetic_table import TABLE_FEATURES, synthetic_table
 from timing import best_times, compare, peak_rates, share_of_peak
-from torch_geometric_cold import ColdStartClassifier, ColdStartEmbedder
-from torch_geometric_cold.data import Graph
+from torch_geometric_cold import (
+    ColdStartClassifier,
+    ColdStartEmbedder,
+    ColdStartLinkPredictor,
+)
+from torch_geometric_cold.data import Graph, from_table
 from torch_geometric_cold.datasets import synthetic_graph
 from torch_geometric_cold.nn import CoCoMG, NTSFormer
-from torch_geometric_cold.ops import CPU_HAS_BFLOAT16
+from torch_geometric_cold.ops.dense import cpu_has_bfloat16
 from torch_geometric_cold.transforms import (
     ColdStartSplit,
+    ConsensusTarget,
     EdgeNoise,
+    EncodeFeatures,
     HideModalities,
     HighOrderProximity,
     MultiHopTokens,
+    SoftLabels,
 )
 
 #: A transform's time swings with the state of the system's free memory, so it
 #: gets more rounds.
-TRANSFORM_SECONDS = 15
+TRANSFORM_SECONDS = 5
 
 
 def size(run: Run, small: int, large: int) -> int:
@@ -142,7 +152,7 @@ def ntsformer_variant(run: Run) -> dict[str, float]:
     (model, _), batch = ntsformer_inputs(run)
     usual = functools.partial(plain.ntsformer_step(model), *batch)
     if 'bfloat16' in run.method:
-        if run.device == 'cpu' and not CPU_HAS_BFLOAT16:
+        if run.device == 'cpu' and not cpu_has_bfloat16():
             return {}
         other = torch.autocast(torch.device(run.device).type, torch.bfloat16)(
             usual
@@ -161,7 +171,7 @@ def same_kernel(case: Any, run: Run) -> dict[str, float]:
     """Both sides on the same matrix kernel, as on most processors."""
     if run.device != 'cpu':
         return {}
-    with mock.patch('torch_geometric_cold.ops.dense.CONVOLUTION_WINS', False):
+    with mock.patch('torch_geometric_cold.ops.dense.convolution_wins', bool):
         return case(run)
 
 
@@ -208,7 +218,62 @@ def prediction(kind: Any, how: str, run: Run) -> dict[str, float]:
     )
 
 
+def transform_against_gcn(use_edges: bool, run: Run) -> dict[str, float]:
+    """All of ACM from its features as they are stored. The GCN, of the same
+    widths, has the smaller view alone.
+    """
+    if run.dataset == 'small':
+        return {}
+    data = replace(run, dataset='ACM').graph()
+    graph = Graph(data)
+    x = torch.cat([m.source for m in graph.modalities.values()], dim=1).to(
+        run.device
+    )
+    edges = min(
+        (path[0].edges for path in graph.paths.values()),
+        key=lambda e: len(e.source),
+    )
+    index = edges.edge_index().to(run.device)
+    model = ColdStartEmbedder(**run.options(epochs=1)).fit(data)
+    gcn = GCN(x.size(1), 256, 2, 64).to(run.device).eval()
+    return compare(
+        *best_times(
+            lambda: model.transform(data, use_edges=use_edges),
+            torch.no_grad()(lambda: gcn(x, index)),
+        )
+    )
+
+
+def raw_rows(kind: Any, run: Run) -> dict[str, float]:
+    """One row of a table ('small') or 10,000, with known relations."""
+    table = synthetic_table(size(run, 10_000, 10_000))
+    data = from_table(
+        table, TABLE_FEATURES, label='genre', relations=['author', 'readers']
+    )
+    model, rows = (
+        kind(**run.options(epochs=1)).fit(data),
+        table[: size(run, 1, 10_000)],
+    )
+    return {
+        'ms': 1e3 * best_times(lambda: model.predict_frame(rows), budget=1)[0]
+    }
+
+
+def learned_transform(transform: Any, run: Run) -> dict[str, float]:
+    data = ColdStartSplit(num_labeled=0.2)(one_view(run, 200_000, 128))
+    return {'ms': 1e3 * best_times(lambda: transform(data), budget=0)[0]}
+
+
 CASES = {
+    'transform of ACM / GCN': functools.partial(transform_against_gcn, False),
+    'transform of ACM with edges / GCN': functools.partial(
+        transform_against_gcn, True
+    ),
+    'predict_frame, classes': functools.partial(raw_rows, ColdStartClassifier),
+    'predict_frame, links': functools.partial(raw_rows, ColdStartLinkPredictor),
+    'EncodeFeatures': functools.partial(learned_transform, EncodeFeatures()),
+    'SoftLabels': functools.partial(learned_transform, SoftLabels()),
+    'ConsensusTarget': functools.partial(learned_transform, ConsensusTarget()),
     'MultiHopTokens / SIGN': tokens,
     'MultiHopTokens / torch-sparse': tokens_by_torch_sparse,
     'HighOrderProximity / TwoHop': functools.partial(

@@ -2,7 +2,6 @@ from collections.abc import Mapping
 
 import torch
 from torch_geometric.data import Data
-from torch_geometric.utils import to_undirected
 
 from torch_geometric_cold.utils import (
     make_generator,
@@ -20,6 +19,7 @@ def synthetic_graph(
     homophily: float = 0.6,
     signal: float = 2.0,
     seed: int | None = 0,
+    distractors: int = 0,
 ) -> Data:
     """Returns a random graph whose edges tell the classes apart better than
     its features do, so that it has something to teach.
@@ -36,6 +36,8 @@ def synthetic_graph(
         signal: The length of a class's centre in each modality, under noise
             of unit variance.
         seed: Fixes the graph.
+        distractors: The number of strong directions in each modality that mean
+            nothing, which only labels or edges can tell from the classes.
     """
     require_at_least(
         1, num_nodes=num_nodes, num_classes=num_classes, num_views=num_views
@@ -53,8 +55,14 @@ def synthetic_graph(
         centers = torch.randn(num_classes, width, generator=generator)
         centers *= signal / centers.norm(dim=1, keepdim=True)
         x = torch.randn(num_nodes, width, generator=generator)
+        directions = torch.randn(distractors, width, generator=generator)
+        directions *= 3 / width**0.5
         for rows, labels in zip(x.split(2**14), y.split(2**14), strict=True):
             rows += centers[labels]
+            rows += (
+                torch.randn(len(rows), distractors, generator=generator)
+                @ directions
+            )
         data[name] = x
 
     members, sizes = y.argsort(stable=True), y.bincount()
@@ -67,14 +75,19 @@ def synthetic_graph(
         source %= num_nodes
         peer = members[starts[y[source]] + offset % sizes[y[source]]]
         inside = torch.rand(count, generator=generator) < homophily
-        pairs = torch.stack(
-            [source, torch.where(inside, peer, anyone % num_nodes)]
-        )
-        views.append(
-            to_undirected(pairs[:, pairs[0] != pairs[1]], num_nodes=num_nodes)
-        )
-    data.edge_index = torch.cat(views, dim=1)
-    data.edge_type = torch.repeat_interleave(
-        torch.tensor([view.size(1) for view in views])
-    )
+        target = torch.where(inside, peer, anyone % num_nodes)
+        source, target = source[source != target], target[source != target]
+        pairs = torch.cat(
+            [source * num_nodes + target, target * num_nodes + source]
+        ).numpy()
+        pairs.sort()  # In place, since large graphs are a test of memory.
+        views.append(torch.from_numpy(pairs).unique_consecutive())
+    del source, target, anyone, offset, peer, pairs
+    sizes = torch.tensor([len(view) for view in views])
+    data.edge_index = index = torch.empty(2, int(sizes.sum()), dtype=torch.long)
+    torch.cat(views, out=index[0])
+    torch.remainder(index[0], num_nodes, out=index[1])
+    index[0] //= num_nodes
+    del views
+    data.edge_type = torch.repeat_interleave(sizes)
     return data

@@ -35,6 +35,7 @@ from torch_geometric_cold.training.runtime import (
     pick_device,
 )
 from torch_geometric_cold.utils import cpu_by_default, require_choice
+from torch_geometric_cold.utils.distributed import sharing_work
 from torch_geometric_cold.utils.files import PathLike
 
 from .export import export_onnx, onnx_inputs
@@ -121,7 +122,7 @@ class ColdStartEstimator(BaseEstimator, ABC):
         continues = self.warm_start and hasattr(self, 'network_')
         # A fit that fails must leave the last one's model in place.
         fitting = copy.copy(self)
-        with own_modes(runtime.device):
+        with own_modes(runtime.device), sharing_work(runtime.world_size > 1):
             graph = self._with_labels(
                 as_graph(data, self.node_type, self.metapaths), y
             )

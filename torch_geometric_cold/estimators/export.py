@@ -34,7 +34,7 @@ class _Flat(torch.nn.Module):
             rows, absent = encoder.encode(x)  # type: ignore[operator]
             parts.append((rows, absent | mask))
         rows = Rows.gather(parts)
-        return self.network(rows.hide(rows.missing))
+        return self.network(self.network.without_rare(rows.hide(rows.missing)))
 
 
 def _narrowed(encoder: FeatureEncoder) -> FeatureEncoder:

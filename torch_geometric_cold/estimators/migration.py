@@ -42,6 +42,7 @@ def from_version_1(
     del fitted['split_']
     network = {
         'encoders': encoders,
+        'rare': [],
         'arguments': header['arguments'],
         'weights': {
             key.removeprefix('model.'): value

@@ -7,9 +7,15 @@ from torch.nn import Module, ModuleList
 
 from torch_geometric_cold.data.features import Modality
 from torch_geometric_cold.features import FeatureEncoder
-from torch_geometric_cold.features.rows import Rows, encode_rows
+from torch_geometric_cold.features.rows import (
+    EncodedModality,
+    Rows,
+    encode_rows,
+)
 
 Self = TypeVar('Self', bound='Network')
+#: A modality is rare on fewer than this share of the nodes, and this many.
+RARE_SHARE, RARE_COUNT = 0.1, 2000
 
 
 class Network(Module):
@@ -35,6 +41,8 @@ class Network(Module):
             name: encoder.width for name, encoder in encoders.items()
         }
         self.arguments = arguments
+        #: The modalities that count only where a node has no other.
+        self.rare: list[int] = []
         with torch.device('meta'):  # Leaves the global generator alone.
             self.model: Any = self.model_class(**arguments)
 
@@ -50,26 +58,48 @@ class Network(Module):
         self, modalities: Sequence[Modality], nodes: Tensor | slice
     ) -> Rows:
         pairs = zip(modalities, self.encoders.values(), strict=True)
-        return Rows.gather(
-            [encode_rows(m, encoder, nodes) for m, encoder in pairs]
+        return self.without_rare(
+            Rows.gather(
+                [encode_rows(m, encoder, nodes) for m, encoder in pairs]
+            )
         )
+
+    def mark_rare(self, modalities: Sequence[EncodedModality]) -> None:
+        """What was learned from a handful of rows does more harm than good."""
+        counts = [int((~modality.missing).sum()) for modality in modalities]
+        least = min(RARE_SHARE * max(counts), RARE_COUNT)
+        self.rare = [i for i, count in enumerate(counts) if count < least]
+
+    def without_rare(self, rows: Rows) -> Rows:
+        if not self.rare:
+            return rows
+        columns = rows.missing.unbind(1)
+        common = [mask for i, mask in enumerate(columns) if i not in self.rare]
+        has_other = ~torch.stack(common).all(0)
+        hidden = [
+            mask | has_other if i in self.rare else mask
+            for i, mask in enumerate(columns)
+        ]
+        return rows.hide(torch.stack(hidden, dim=1))
 
     def config(self) -> dict[str, Any]:
         """The whole state, as plain containers and tensors."""
         return {
             'encoders': {name: e.config() for name, e in self.encoders.items()},
             'arguments': self.arguments,
+            'rare': self.rare,
             'weights': dict(self.model.state_dict()),
         }
 
     @classmethod
     def from_config(cls: type[Self], config: dict[str, Any]) -> Self:
         config = dict(config)
-        weights = config.pop('weights')
+        weights, rare = config.pop('weights'), config.pop('rare')
         encoders = {
             name: FeatureEncoder.from_config(state)
             for name, state in config.pop('encoders').items()
         }
         network = cls(encoders, **config)
         network.model.load_state_dict(weights, assign=True)
+        network.rare = rare
         return network.eval()

@@ -69,9 +69,11 @@ class FeaturesOnlyModel(ABC):
             if not bool(modality.missing[train].all())
         }
         self.names_ = list(inputs)
+        warm = (~held).nonzero()[:, 0]  # Unlabelled rows give statistics too.
+        known = torch.cat([train, warm[:: len(warm) // 10_000 + 1]]).unique()
         self.steps_ = [
             Preprocessor(
-                to_scipy(modality.rows(train[~modality.missing.cpu()[train]]))
+                to_scipy(modality.rows(known[~modality.missing.cpu()[known]]))
             )
             for modality in inputs.values()
         ]

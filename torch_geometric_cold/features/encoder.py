@@ -206,6 +206,11 @@ class FeatureEncoder(torch.nn.Module):
         sizes = {kind: len(ids) for kind, ids in self.columns.named_buffers()}
         return 2 * sizes.get('bag', 0) > sum(sizes.values())
 
+    @property
+    def is_text(self) -> bool:
+        """Whether its words make up nearly all of a row's length."""
+        return 'bag' in self.blocks and float(self.blocks['bag'].gain) > 0.9
+
     def forward(self, x: Any) -> Tensor:
         """Encodes rows ``[N, d]`` as ``[N, out_width]``, sparse if :obj:`x`
         is. Absent rows become zeros.

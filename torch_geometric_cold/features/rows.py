@@ -104,14 +104,10 @@ class EncodedModality:
             )
         return self.cache[nodes], self.missing[nodes]
 
-    def project(
-        self, basis: Tensor | None, dtype: torch.dtype = torch.float32
-    ) -> Tensor:
+    def project(self, basis: Tensor | None) -> Tensor:
         """Returns every row, times :obj:`basis` if there is one."""
         width = self.encoder.out_width if basis is None else basis.size(1)
-        out = torch.empty(
-            len(self), width, dtype=dtype, device=self.missing.device
-        )
+        out = torch.empty(len(self), width, device=self.missing.device)
         for part in blocks(len(self), self.row_size, BLOCK_ELEMENTS):
             rows = self[part][0]
             out[part] = rows.to_dense() if basis is None else rows @ basis

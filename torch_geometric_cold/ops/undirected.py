@@ -16,7 +16,8 @@ def normalize_path(path: Sequence[Edges]) -> list[Edges]:
     out one unit, so that a placeholder on half the rows cannot swamp the rest.
     """
     if len(path) == 1:
-        return [_unit_mean(symmetrize(path[0]))]
+        # PyG sorts edges by source, and a view needs them by target.
+        return [_unit_mean(symmetrize(path[0])).reverse()]
     out = [_unit_mean(edges) for edges in path]
     for step, edges in enumerate(out[:-1]):
         weight = edges.weight_or_ones()

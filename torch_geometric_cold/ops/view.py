@@ -2,10 +2,14 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 import torch
-import torch.nn.functional as F
 from torch import Generator, Tensor
 
-from torch_geometric_cold.utils.memory import blocks, empty, gather
+from torch_geometric_cold.utils.memory import (
+    blocks,
+    empty,
+    gather,
+    nonzero_positions,
+)
 
 from .sparse import Edges, SparseMatrix, row_spacing
 
@@ -37,20 +41,21 @@ class View:
         values = [edges.weight_or_ones().to(dtype) for edges in path]
 
         # Path counts outgrow float32 on long paths through hubs.
-        degree = torch.ones(self.num_nodes, dtype=torch.float64, device=device)
-        for step, (edges, value) in enumerate(zip(path, values, strict=True)):
-            if step > 0:
-                value = value * degree.index_select(0, edges.source)
-            degree = degree.new_zeros(edges.size[1]).index_add_(
-                0, edges.target, value.double()
-            )
+        first, *rest = path
+        degree = first.target.bincount(
+            None if first.weight is None else first.weight.double(),
+            first.size[1],
+        ).double()
+        for edges, value in zip(rest, values[1:], strict=True):
+            value = value * degree.index_select(0, edges.source)
+            degree = edges.target.bincount(value, edges.size[1]).double()
 
         # A path that mirrors itself returns to every node that it leaves.
         added = degree == 0
         if len(path) == 1:
             source, target = path[0].source, path[0].target
             added = torch.ones_like(added)
-            added[source[source == target]] = False
+            added[source[nonzero_positions(source == target)]] = False
 
         scale = (degree + added).rsqrt().nan_to_num_(posinf=0.0).to(dtype)
         if not normalize:
@@ -95,7 +100,13 @@ class View:
         """
         last, out = self.factors[-1], self.loop[:, 0]
         if len(self.factors) == 1:
-            return out + last.sum_rows(last.value * (last.row == last.col))
+            parts = [
+                block.sum_rows(
+                    block.value * (block.row + rows.start == block.col)
+                )
+                for rows, block in last.row_blocks()
+            ]
+            return out + torch.cat(parts)
         back = self.factors[0].t()
         if len(self.factors) == 2 and len(back.col) == len(last.col):
             both = last.to_sparse() * back.to_sparse()
@@ -106,6 +117,20 @@ class View:
     def has_neighbors(self) -> Tensor:
         """Whether any other node reaches each node."""
         own = torch.arange(self.num_nodes, device=self.loop.device)
+        if len(self.factors) == 1:
+            factor = self.factors[0]
+            # Only a row that starts with its own node, or a zero, needs a look.
+            out = factor.ptr.diff() > 0
+            rows = out.nonzero()[:, 0]
+            first = factor.ptr[rows]
+            rows = rows[
+                (factor.col[first] == rows) | (factor.value[first] == 0)
+            ]
+            block = factor[rows]
+            out[rows] = (
+                block.sum_rows(block.value * (block.col != rows[block.row])) > 0
+            )
+            return out
         out = torch.zeros_like(own, dtype=torch.bool)
         # Follow the highest id that reaches a node, and then the lowest.
         for ids in (own, own.flip(0)):
@@ -156,8 +181,11 @@ class View:
         # An entry weighs as much as all the paths that continue from it.
         tables, mass = [], torch.ones_like(self.loop[:, 0]).double()
         for factor in self.factors:
-            table = mass[factor.col].mul_(factor.value).cumsum_(0)
-            tables.append(F.pad(table, (1, 0)))
+            table = mass.new_zeros(len(factor.col) + 1)
+            torch.index_select(mass, 0, factor.col, out=table[1:])
+            for part in blocks(len(factor.col), 1, 2**20):  # Or a copy is made.
+                table[1:][part] *= factor.value[part]
+            tables.append(table.cumsum_(0))
             mass = tables[-1][factor.ptr].diff()
         return tables, mass
 

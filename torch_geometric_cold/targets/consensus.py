@@ -11,7 +11,8 @@ from torch import Generator, Tensor
 
 from torch_geometric_cold.features.rows import EncodedModality
 from torch_geometric_cold.ops import SparseMatrix, View, whitener
-from torch_geometric_cold.utils import blocks
+from torch_geometric_cold.utils import blocks, make_generator
+from torch_geometric_cold.utils.distributed import shared_map
 
 from .neighborhoods import Neighborhoods
 from .trust import cohesion, credibility, redundancy
@@ -91,7 +92,7 @@ def consensus(
     covariance = own.t() @ own / len(own)
     sides, credible = [], torch.zeros(len(views))
     for i, view in enumerate(views):
-        near = hoods.near(view, hoods.sample)
+        near = hoods.near(view, hoods.sample, hoods.generator)
         credible[i] = credibility(hoods, view, own, near)
         mean = near.mean(0)
         near = (near - mean) / len(own)
@@ -124,22 +125,27 @@ def consensus(
     ]
     pull *= PULL / max(float(share.sum()), 1) ** 0.5
 
-    target = axes.new_empty(len(nodes), axes.size(1))
-    for part in blocks(
-        len(nodes), 1, 2**13 if hoods.table is None else len(nodes)
-    ):
+    def blend(part: slice) -> Tensor:
         at = nodes[part]
-        words = _count_words(hoods, at)
-        target[part] = hoods.own(at) @ axes
+        out, words = hoods.own(at) @ axes, _count_words(hoods, at)
         if words is not None:  # A bag of few words is a noisy witness.
-            target[part] *= (words / (words + HALF_NOISE_WORDS)).sqrt()[:, None]
+            out *= (words / (words + HALF_NOISE_WORDS)).sqrt()[:, None]
+        walker = make_generator(
+            generator.initial_seed(), part.start, device=at.device
+        )
         for view, side, predictor, weight in zip(
             views, sides, predictors, pull, strict=True
         ):
             if bool(weight.any()):
-                target[part] += (hoods.near(view, at) - side.mean) @ (
+                out += (hoods.near(view, at, walker) - side.mean) @ (
                     predictor * weight
                 )
+        return out
+
+    target = axes.new_empty(len(nodes), axes.size(1))
+    size = 2**13 if hoods.table is None else len(nodes)
+    for part, rows in shared_map(blend, blocks(len(nodes), 1, size)):
+        target[part] = rows
     target *= importance / (target.std(0, correction=0) + 1e-6)
     rotation = _mixing(width, generator).to(target)[
         importance.argsort(descending=True, stable=True).argsort()
@@ -185,7 +191,7 @@ def _unit_variance(axes: Tensor, covariance: Tensor) -> Tensor:
 
 def _count_words(hoods: Neighborhoods, nodes: Tensor) -> Tensor | None:
     """Each node's number of words, if words are all that it has."""
-    if hoods.one_hot or not all(m.encoder.is_bag for m in hoods.modalities):
+    if hoods.one_hot or not all(m.encoder.is_text for m in hoods.modalities):
         return None
     bags = [modality[nodes][0].blocks[-1] for modality in hoods.modalities]
     counts = [bag.ptr.diff() for bag in bags if isinstance(bag, SparseMatrix)]

@@ -41,7 +41,18 @@ class LinearStudent:
         self.scores += self.stack.bias
 
     def smooth(self, share: float) -> Tensor:
-        """Returns the targets, moved some way towards their own fit."""
+        """Returns the targets, moved some way towards their own fit. Less so
+        for many nodes or few columns, where a model cannot memorise them and a
+        linear fit would only hide what is not linear.
+        """
+        encoders = [modality.encoder for modality in self.tokens.modalities]
+        wide = sum(
+            block.out_width
+            for encoder in encoders
+            for kind, block in encoder.blocks.items()
+            if kind != 'measurements'
+        )
+        share *= min(wide / 100, 1) * min(20_000 / len(self.target), 1)
         return self.target.lerp(self.task.predict(self.scores[FOLDS]), share)
 
     def weights(self) -> Tensor:

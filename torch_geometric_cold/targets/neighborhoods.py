@@ -67,20 +67,25 @@ class Neighborhoods:
         ]
         return torch.cat(parts, dim=1) - self.mean
 
-    def near(self, view: View, nodes: Tensor) -> Tensor:
+    def near(self, view: View, nodes: Tensor, generator: Generator) -> Tensor:
         """The direction of the others' average. With the node itself in it,
         even random edges would seem to agree with the node.
         """
         if self.table is None:
             total = sum(
                 self.own(ends) * (ends != nodes).unsqueeze(1)
-                for ends in (self.walk(view, nodes) for _ in range(WALKS))
+                for ends in (
+                    self.walk(view, nodes, HOPS, generator)
+                    for _ in range(WALKS)
+                )
             )
             return F.normalize(total)  # type: ignore[arg-type]
         table = self._cache.get(view)
         if table is None:
             own = self.table - self.mean
-            signs = self._random(len(own), PROBES).sign()
+            signs = torch.randn(
+                len(own), PROBES, device=own.device, generator=generator
+            ).sign()
             spread = torch.cat([own, signs], dim=1)
             for _ in range(HOPS):
                 spread = view @ spread
@@ -91,9 +96,15 @@ class Neighborhoods:
                 self._cache[view] = table
         return table.index_select(0, nodes)
 
-    def walk(self, view: View, nodes: Tensor, steps: int = HOPS) -> Tensor:
+    def walk(
+        self,
+        view: View,
+        nodes: Tensor,
+        steps: int,
+        generator: Generator | None = None,
+    ) -> Tensor:
         for _ in range(steps):
-            nodes = view.step(nodes, self.generator)
+            nodes = view.step(nodes, generator or self.generator)
         return nodes
 
     def _random(self, *shape: int) -> Tensor:

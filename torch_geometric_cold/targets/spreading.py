@@ -1,12 +1,14 @@
 """Spreads predictions over the views, once for each fold."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import product
 
 import torch
 from torch import Tensor
 
 from torch_geometric_cold.ops import View
 from torch_geometric_cold.utils import blocks
+from torch_geometric_cold.utils.distributed import shared_map
 
 from .ridge import FOLDS
 
@@ -34,16 +36,21 @@ def out_of_fold_means(
     :obj:`state` of its own fold, which must not have seen its label.
     """
     count, width = state(0).shape
-    out = torch.empty(
-        len(views) * depth, len(nodes), width, device=nodes.device
-    )
-    for group in blocks(
-        FOLDS, count * width, 2**24
-    ):  # Share passes over edges.
+
+    def spread(job: tuple[View, slice]) -> Tensor:
+        view, group = job
         x = torch.cat([state(k) for k in range(group.start, group.stop)], dim=1)
-        rows = ((fold >= group.start) & (fold < group.stop)).nonzero()[:, 0]
-        for i, mean in enumerate(neighbor_means(views, x, depth)):
-            out[i, rows] = mean.unflatten(1, (-1, width))[
-                nodes[rows], fold[rows] - group.start
-            ]
-    return out
+        inside = (fold >= group.start) & (fold < group.stop)
+        means = [
+            mean.unflatten(1, (-1, width))[nodes, (fold - group.start) * inside]
+            * inside[:, None]
+            for mean in neighbor_means([view], x, depth)
+        ]
+        return torch.stack(means)
+
+    # Folds share a pass over the edges as far as memory allows.
+    jobs = product(views, blocks(FOLDS, count * width, 2**24))
+    totals: dict[View, Tensor] = {}
+    for (view, _), means in shared_map(spread, jobs):
+        totals[view] = totals.get(view, 0) + means
+    return torch.cat(list(totals.values()))

@@ -10,6 +10,7 @@ from torch_geometric_cold.features.prepare import Tokens
 from torch_geometric_cold.features.rows import read_rows
 from torch_geometric_cold.ops import BlockMatrix
 from torch_geometric_cold.utils import blocks
+from torch_geometric_cold.utils.distributed import shared_map
 
 from .ridge import FOLDS, Ridge
 from .stacking import blend, blend_rows
@@ -52,9 +53,15 @@ class Stack(NamedTuple):
     def scores(self, sources: Sources, nodes: Tensor) -> Tensor:
         """Returns each fold's scores without the bias, ``[FOLDS + 1, N, C]``."""
         out = self.bias.new_zeros(FOLDS + 1, len(nodes), len(self.bias))
-        for part in blocks(len(nodes), max(2**10, FOLDS * len(self.bias))):
-            for ridge, x in zip(self.ridges, sources(nodes[part]), strict=True):
-                out[:, part] += ridge(x).transpose(0, 1)
+
+        def score(part: slice) -> Tensor:
+            pairs = zip(self.ridges, sources(nodes[part]), strict=True)
+            return sum((ridge(x) for ridge, x in pairs), out.new_zeros(()))
+
+        for part, found in shared_map(
+            score, blocks(len(nodes), max(2**10, FOLDS * len(self.bias)))
+        ):
+            out[:, part] = found.transpose(0, 1)
         return out
 
 

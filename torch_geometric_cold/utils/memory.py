@@ -105,7 +105,7 @@ def nonzero_positions(x: Tensor) -> Tensor:
 
 def gather(values: Tensor, index: Tensor) -> Tensor:
     out = empty(index.shape, values.dtype, values.device)
-    return torch.take(values, index, out=out)
+    return torch.index_select(values, 0, index, out=out)
 
 
 def allocate(

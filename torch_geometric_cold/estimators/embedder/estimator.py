@@ -144,12 +144,18 @@ class ColdStartEmbedder(ColdStartEstimator):
         warm = Subgraph(job.graph, ~job.cold, recipe.normalize_edges)
         network = self._start(job, warm)
         modalities = encode_modalities(warm, network.encoders)
+        network.mark_rare(modalities)
         network.to(job.runtime.device)
         nodes = torch.arange(warm.num_nodes, device=warm.device)
         if recipe.proximity == 'exact':
             job.recipe = replace(recipe, batch_size=len(nodes))
         elif not (recipe.alpha or recipe.beta):
             nodes = sample_rows(nodes, generator, MAX_TARGETS)
+
+        if not any(encoder.is_text for encoder in network.encoders.values()):
+            # Few dense rows are soon memorised, which costs the new ones.
+            steps = min(recipe.steps, max(len(nodes) // 8, 80))
+            job.recipe = replace(job.recipe, steps=steps)
 
         target, weights = None, [1.0] * len(warm.views)
         self.__dict__.pop('trust_', None)
@@ -209,7 +215,7 @@ class ColdStartEmbedder(ColdStartEstimator):
         for name, encoder in encoders.items():
             if (
                 recipe.sum_bags_to_one
-                and encoder.is_bag
+                and encoder.is_text
                 and encoder.width <= 2**22
             ):
                 encoders[name] = FeatureEncoder.linear(

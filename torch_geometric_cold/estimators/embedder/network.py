@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Generator, Tensor
 
 from torch_geometric_cold.estimators.network import Network
 from torch_geometric_cold.features import FeatureEncoder
@@ -31,6 +31,23 @@ class EmbedderNetwork(Network):
     ) -> None:
         super().__init__(encoders, arguments)
         self.neighbor_weights = neighbor_weights or {}
+
+    def initialize(self, generator: Generator) -> 'EmbedderNetwork':
+        """Beside a bag or an embedding a measurement is faint, and would be
+        learned last.
+        """
+        super().initialize(generator)
+        start = 0
+        for encoder in self.encoders.values():
+            if 'measurements' in encoder.blocks:
+                block = encoder.blocks['measurements']
+                gain = (1 / block.rise.sum(1).clamp(min=0.05)).clamp(min=1)
+                for weight in self.model.inputs:
+                    weight.data[start : start + len(gain)] *= (
+                        3 * gain[:, None] - 2
+                    )
+            start += encoder.out_width
+        return self
 
     def config(self) -> dict[str, Any]:
         return super().config() | {'neighbor_weights': self.neighbor_weights}

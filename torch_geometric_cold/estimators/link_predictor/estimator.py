@@ -211,6 +211,7 @@ class ColdStartLinkPredictor(ColdStartEstimator):
             job.runtime.device
         )
 
+        network.mark_rare(features)
         count = min(int(HOLD_OUT * warm.num_nodes), recipe.num_held_out)
         held = torch.randperm(warm.num_nodes, generator=generator)[:count].to(
             warm.device

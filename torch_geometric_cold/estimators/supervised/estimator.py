@@ -133,6 +133,7 @@ class SupervisedEstimator(ColdStartEstimator):
 
         warm = Subgraph(job.graph, ~labels.cold, recipe.normalize_edges)
         network, tokens = self._start(job, warm, labels, source)
+        network.mark_rare(tokens.modalities)
         truth, known = (x.to(warm.device) for x in labels.warm_targets())
         # A validation node that the student has met no longer looks cold.
         nodes = (~labels.val[~labels.cold]).nonzero()[:, 0].to(warm.device)
@@ -174,7 +175,10 @@ class SupervisedEstimator(ColdStartEstimator):
             ~labels.cold | labels.val,
             [truth, known, val, validation.target],
         )
-        network.scale = scale.to(network.device) * validation.calibrate()
+        factor, shift = validation.calibrate()
+        if getattr(self, 'class_weight', None) is None:  # Which sets the prior.
+            offset[columns] += scale[columns] * shift
+        network.scale = factor * scale.to(network.device)
         network.offset = offset.to(network.device)
 
     def _trained_outputs(self) -> Tensor:

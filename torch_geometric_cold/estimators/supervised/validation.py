@@ -11,6 +11,9 @@ from torch_geometric_cold.targets.tasks import Task
 
 from .network import SupervisedNetwork
 
+#: A mean squared z-score that chance rarely reaches.
+CHANCE = 4.0
+
 
 class Validation:
     """Scores a network's outputs :obj:`columns` on some rows, if there are any."""
@@ -43,11 +46,13 @@ class Validation:
         return right | out if accuracy_first else out | right
 
     @torch.no_grad()
-    def calibrate(self) -> float:
-        """Adjusts the linear model's share, and returns the scores' factor."""
+    def calibrate(self) -> tuple[float, Tensor]:
+        """Adjusts the linear model's share, and returns a factor and a shift
+        for the scores.
+        """
         network = self.network
         if len(self.target) == 0:
-            return 1.0
+            return 1.0, torch.zeros(len(self.columns))
         if network.linear is not None:
             student = network.student(self.rows)[:, self.columns]
             linear = network.linear_scores(self.rows)[:, self.columns]
@@ -59,9 +64,30 @@ class Validation:
             )
             # Only half way, since a few hundred nodes choose noisily.
             network.linear_share = (network.linear_share + best) / 2
-        return fit_scale(
-            network.scores(self.rows)[:, self.columns], self.target, self.task
+        scores, target = (
+            network.scores(self.rows)[:, self.columns].cpu(),
+            self.target.cpu(),
         )
+        factor = fit_scale(scores, target, self.task)
+        return factor, fit_shift(factor * scores, target, self.task)
+
+
+def fit_shift(scores: Tensor, target: Tensor, task: Task) -> Tensor:
+    """Corrects for labels that are not as common in training as among new
+    nodes, such as five of each class. A gap within chance is left alone.
+    """
+    count, guess = len(target), task.predict(scores)
+    error = target - guess
+    surprise = (
+        count * error.mean(0) ** 2 / (error.square().mean(0) + 1e-6)
+    ).mean()
+    shift = torch.zeros(target.size(1))
+    for _ in range(5):
+        mean = task.predict(scores + shift).mean(0)
+        shift += task.scores(target.mean(0), 2 / count) - task.scores(
+            mean, 2 / count
+        )
+    return shift * (1 - CHANCE / surprise.clamp(min=1e-6)).clamp(min=0)
 
 
 def fit_scale(scores: Tensor, target: Tensor, task: Task) -> float:

@@ -1,0 +1,196 @@
+"""Fits, saves and scores the models that suit a graph."""
+
+import json
+import math
+from argparse import Namespace
+from contextlib import ExitStack
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from torch_geometric_cold import (
+    ColdStartClassifier,
+    ColdStartEmbedder,
+    ColdStartLinkPredictor,
+    ColdStartRegressor,
+)
+from torch_geometric_cold.data import Graph
+from torch_geometric_cold.data.labels import has_class_ids
+from torch_geometric_cold.evaluation import (
+    ScaledFeatures,
+    clustering_scores,
+    cold_start_report,
+    linear_probe,
+    link_report,
+    neighbor_auc,
+)
+from torch_geometric_cold.training.runtime import is_writer
+from torch_geometric_cold.utils.files import atomic_write
+
+from .arguments import PROGRAM, parse_arguments
+from .sources import is_demo, load_and_split
+
+MODELS: dict[str, Any] = {
+    'embedder': ColdStartEmbedder,
+    'classifier': ColdStartClassifier,
+    'regressor': ColdStartRegressor,
+    'links': ColdStartLinkPredictor,
+}
+OUTPUTS = [*(f'{name}.pt' for name in MODELS), 'scores.json', 'report.png']
+DEMO = """A demonstration on synthetic data: nodes in 5 classes, with noisy text and image
+features, and edges that mostly join nodes of one class. Cold nodes lose all
+their edges, and two thirds of them lose their text or their image."""
+NEXT = f"""
+Next, a real graph (downloads 2 MB), or your own table:
+  {PROGRAM} ACM --out out
+  {PROGRAM} films.csv --features title year --label genre --relations director --out out"""
+
+
+def say(text: object) -> None:
+    if is_writer():
+        print(text, flush=True)
+
+
+def run(argv: list[str]) -> None:
+    args = parse_arguments(argv)
+    whole, data = load_and_split(args)
+    graph = Graph(data, args.node_type)
+    names = _choose_models(args, graph)
+    if args.out is not None:
+        args.out.mkdir(parents=True, exist_ok=True)
+        if Path(args.graph).resolve() in [
+            (args.out / name).resolve() for name in OUTPUTS
+        ]:
+            raise ValueError(
+                f"'--out' would overwrite the input '{args.graph}'"
+            )
+    if is_demo(args):
+        say(DEMO)
+    cold, train = (
+        int(graph.cpu_mask(name).sum()) for name in ('cold_mask', 'train_mask')
+    )
+    say(
+        f"{graph.num_nodes:,} nodes: {cold:,} are held out as cold, and {train:,} give their label."
+    )
+    if graph.schema is not None and graph.schema.kinds:
+        say(
+            'Columns: '
+            + ', '.join(
+                f'{name} ({kind})' for name, kind in graph.schema.kinds.items()
+            )
+        )
+
+    models = {}
+    for name in names:
+        say(f"Fitting {MODELS[name].__name__} ...")
+        models[name] = MODELS[name](
+            args.seed, args.device, node_type=args.node_type
+        ).fit(graph)
+    if not is_writer():
+        return
+    if args.out is not None:  # Before the reports, which may fail.
+        _replace_outputs(args.out, models)
+        say(
+            f"Saved {', '.join(f'{name}.pt' for name in models)} in '{args.out}'."
+        )
+
+    say("Scoring the cold nodes beside models that see features only ...")
+    scores: dict[str, Any] = {}
+    report = None
+    for name, model in models.items():
+        if name == 'embedder':
+            scores[name] = _report_embeddings(
+                model, Graph(whole, args.node_type), graph
+            )
+        elif name == 'links':
+            found = [
+                link_report(model, graph, whole, view=view)
+                for view in model.views_
+            ]
+            scores[name] = [one.to_dict() for one in found]
+            say(''.join(f'\n{one}\n' for one in found))
+        else:
+            report = cold_start_report(model, graph)
+            scores[name] = report.to_dict()
+            say(f'\n{report}')
+    if args.out is not None:
+        with atomic_write(args.out / 'scores.json') as scratch:
+            scratch.write_text(json.dumps(scores, indent=2) + '\n')
+        if report is not None and find_spec('matplotlib'):
+            report.plot(args.out / 'report.png')
+    if is_demo(args) and 'classifier' in models:
+        _show_prediction(models['classifier'], graph)
+        say(NEXT)
+
+
+def _choose_models(args: Namespace, graph: Graph) -> list[str]:
+    names = []
+    if bool(graph.labelled_mask.any()):
+        for mask in ('train_mask', 'val_mask', 'test_mask'):
+            graph.labelled(mask)  # Fails now, rather than after training.
+        numeric = graph.schema is not None and graph.schema.target is not None
+        names.append('regressor' if numeric else 'classifier')
+    names += ['links'] * args.links
+    # A table is given for one task, and a graph to try the package on.
+    return names if args.features and names else ['embedder', *names]
+
+
+def _replace_outputs(folder: Path, models: dict[str, Any]) -> None:
+    """Touches no old file until every model is written, and leaves none."""
+    with ExitStack() as stack:
+        for name, model in models.items():
+            model.save(stack.enter_context(atomic_write(folder / f'{name}.pt')))
+        for name in OUTPUTS:
+            if name.removesuffix('.pt') not in models:
+                (folder / name).unlink(missing_ok=True)
+
+
+def _report_embeddings(
+    embedder: ColdStartEmbedder, whole: Graph, split: Graph
+) -> dict[str, Any]:
+    y = split.y
+    has_classes = (
+        y is not None and has_class_ids(y) and bool(split.labelled_mask.any())
+    )
+    scores = {}
+    for name, z in (
+        ('model', embedder.transform(split)),
+        ('features_only', ScaledFeatures(split)(torch.arange(split.num_nodes))),
+    ):
+        score = {
+            'neighbor_auc': neighbor_auc(z, whole, split.mask('cold_mask'))
+        }
+        if has_classes:
+            masks = [
+                split.mask(f'{part}_mask') for part in ('train', 'val', 'test')
+            ]
+            score |= linear_probe(z, split.labels, *masks)
+            score['nmi'] = clustering_scores(z, split.labels, masks[2])['nmi']
+        scores[name] = {
+            key: value for key, value in score.items() if not math.isnan(value)
+        }
+    titles = {
+        'neighbor_auc': 'finding neighbours (AUC)',
+        'macro_f1': 'linear probe (Macro-F1)',
+        'micro_f1': 'linear probe (Micro-F1)',
+        'nmi': 'k-means (NMI)',
+    }
+    say(f"\n{'Cold embeddings (%)':26}model  features only")
+    for key, value in scores['model'].items():
+        say(
+            f"{titles[key]:24}{100 * value:7.1f}{100 * scores['features_only'][key]:15.1f}"
+        )
+    return scores
+
+
+def _show_prediction(model: ColdStartClassifier, graph: Graph) -> None:
+    node = int(graph.labelled('test_mask')[0])
+    proba = model.predict_proba({'text': graph.store.x_text[node : node + 1]})[
+        0
+    ]
+    say(
+        f"\nA new node with text alone: '{model.labels_[int(proba.argmax())]}' with probability "
+        f"{proba.max():.0%}. Its true class is '{model.labels_[int(graph.store.y[node])]}'."
+    )
