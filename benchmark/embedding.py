@@ -7,13 +7,13 @@ from baselines.embedders import EMBEDDERS, embed_with
 from experiment import Run, main
 from protocol import (
     MULTIPLEX,
-    PAPER,
     embed,
     embedding_scores,
     labelled_graph,
     paper_probe,
-    paper_settings,
+    paper_recipe,
     published,
+    standardised_probe,
 )
 from torch_geometric_cold import ColdStartEmbedder
 
@@ -27,13 +27,16 @@ def measure(run: Run) -> dict[str, float]:
     data = labelled_graph(run)
     if run.method in EMBEDDERS:
         z = embed_with(run, data)
-    elif run.method == 'paper recipe, 512 rows':
-        z = embed(run, data, **PAPER, **paper_settings(run.dataset))
+    elif run.method == 'paper recipe':
+        z = embed(run, data, recipe=paper_recipe(run.dataset))
     else:
         z = default_model(replace(run, method='')).transform(
             data, use_edges=run.method != 'default'
         )
-    return embedding_scores(z, data) | {'adam_probe_f1': paper_probe(z, data)}
+    return embedding_scores(z, data) | {
+        'standardised_f1': standardised_probe(z, data),
+        'adam_probe_f1': paper_probe(z, data),
+    }
 
 
 if __name__ == '__main__':
@@ -41,12 +44,7 @@ if __name__ == '__main__':
         measure,
         datasets=MULTIPLEX,
         seeds=5,
-        plot=['macro_f1', 'nmi'],
-        methods=[
-            'default',
-            'default, use_edges',
-            'paper recipe, 512 rows',
-            *EMBEDDERS,
-        ],
+        plot=['macro_f1', 'nmi', 'standardised_f1', 'adam_probe_f1'],
+        methods=['default', 'default, use_edges', 'paper recipe', *EMBEDDERS],
         published=published('macro_f1'),
     )

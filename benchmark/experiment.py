@@ -20,7 +20,11 @@ from cpuinfo import get_cpu_info
 from torch_geometric.datasets import Planetoid
 
 from reporting import draw, tables
-from torch_geometric_cold.datasets import load_dataset, synthetic_graph
+from torch_geometric_cold.datasets import (
+    MultimodalDataset,
+    load_dataset,
+    synthetic_graph,
+)
 
 KEY = ['dataset', 'method', 'value', 'seed', 'device']
 PACKAGES = 'torch_geometric_cold', 'torch', 'torch_geometric', 'scikit-learn'
@@ -41,9 +45,15 @@ class Run:
 
     def graph(self) -> Any:
         if self.quick:
-            return synthetic_graph(300, 3, signal=2.0)
+            return synthetic_graph(
+                300, 3, modalities={'x_text': 40, 'x_image': 8}
+            )
         if self.dataset == 'Cora':
             return Planetoid(self.root, 'Cora')[0]
+        if self.dataset == 'Goodreads-NC':  # To compare with the paper.
+            return MultimodalDataset(
+                self.root, self.dataset, paper_labels=True
+            )[0]
         return load_dataset(self.dataset, self.root)
 
     def epochs(self, full: int) -> int:
@@ -77,13 +87,15 @@ def main(
     sweep: tuple[str, Sequence[Any]] | None = None,
     published: Mapping[str, Any] | None = None,
     log: bool = False,
+    lead_of: str | None = None,
 ) -> None:
     """Measures every cell that has no result yet, and reports them all.
 
     Args:
-        plot: The figures to draw, and the only ones in a sweep's table.
+        plot: The figures to tabulate and to draw.
         sweep: The name and values of a setting to vary.
         published: The papers' figures by dataset, method and name.
+        lead_of: The method whose lead over each other one is tabulated too.
     """
     script = sys.modules['__main__']
     parser = argparse.ArgumentParser(description=script.__doc__)
@@ -114,9 +126,9 @@ def main(
     path = args.out / f'{name}.jsonl'
     done = {tuple(row[key] for key in KEY) for row in _read(path)}
     cells = itertools.product(
-        args.datasets, range(args.seeds), args.methods, values
+        range(args.seeds), args.datasets, args.methods, values
     )
-    for dataset, seed, method, value in () if args.report else cells:
+    for seed, dataset, method, value in () if args.report else cells:
         key = Path(dataset).stem, method, value, seed, args.device
         if key in done:
             continue
@@ -145,7 +157,7 @@ def main(
     if rows.empty:
         return
     rows['method'] = pd.Categorical(rows['method'], methods)
-    text = tables(rows, axis, plot, published or {})
+    text = tables(rows, axis, plot, published or {}, lead_of)
     print(text)
     path.with_suffix('.md').write_text(text)
     draw(rows, axis, plot, log).savefig(path.with_suffix('.png'), dpi=80)

@@ -14,12 +14,13 @@ from protocol import (
     MULTIPLEX,
     PAPER,
     classify,
-    cold_scores,
     cold_split,
     embed,
     embedding_scores,
     labelled_graph,
+    paper_recipe,
     paper_settings,
+    score_test_nodes,
 )
 from timing import best_times
 from torch_geometric_cold import ColdStartClassifier, ColdStartEmbedder
@@ -28,7 +29,6 @@ from torch_geometric_cold.data import Graph
 FLOAT32 = {'precision': 'float32'}
 EMBEDDERS = {
     'embedder': FLOAT32,
-    'embedder, auto precision': {},
     'paper recipe, exact': FLOAT32 | {'recipe': 'paper'},
     'paper recipe, 512 rows': FLOAT32 | PAPER,
 }
@@ -68,8 +68,8 @@ def continued(run: Run, kind: Any) -> dict[str, float]:
     seconds = timed(lambda: model.fit(data))[1]
     if kind is ColdStartEmbedder:
         return {'seconds': seconds, **quality(model.transform(data), data)}
-    prediction = model.predict(data, index=Graph(data).mask('test_mask'))
-    return {'seconds': seconds, 'all': cold_scores(prediction, data)['all']}
+    proba = model.predict_proba(data, index=Graph(data).mask('test_mask'))
+    return {'seconds': seconds, **score_test_nodes(proba, data)}
 
 
 def measure(run: Run) -> dict[str, float]:
@@ -82,7 +82,7 @@ def measure(run: Run) -> dict[str, float]:
     if run.method in EMBEDDERS:
         data, settings = labelled_graph(run), EMBEDDERS[run.method]
         if 'recipe' in settings:
-            settings = settings | paper_settings(run.dataset)
+            settings = settings | {'recipe': paper_recipe(run.dataset)}
         z, seconds = timed(lambda: embed(run, data, **settings))
         return {'seconds': seconds, **quality(z, data)}
 
@@ -90,10 +90,7 @@ def measure(run: Run) -> dict[str, float]:
     if run.method == 'plain NTSFormer':
         epoch = plain.ntsformer_epoch(data, run.device)
         return {'seconds': 21 * best_times(epoch, budget=0)[0]}
-    scores = classify(
-        run, data, **(FLOAT32 if run.method == 'classifier' else {})
-    )
-    return {name: scores[name] for name in ('seconds', 'all')}
+    return classify(run, data)
 
 
 if __name__ == '__main__':
@@ -108,7 +105,6 @@ if __name__ == '__main__':
             'embedder, continued',
             'plain CoCoMG',
             'classifier',
-            'classifier, auto precision',
             'classifier, continued',
             'plain NTSFormer',
         ],

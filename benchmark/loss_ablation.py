@@ -10,8 +10,8 @@ from torch_geometric_cold.data import Graph
 
 METHODS = {
     'default': {},
-    'default, no guide': {'guide': 0},
-    'default, guide only': {'alpha': 0, 'beta': 0},
+    'default, with CoCoMG terms': {'alpha': 0.05, 'beta': 0.05},
+    'default, no target': {'guide': 0, 'alpha': 0.05, 'beta': 0.05},
     'paper': PAPER,
     'paper, no local term': PAPER | {'alpha': 0},
     'paper, no correlation': PAPER | {'beta': 0},

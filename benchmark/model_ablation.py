@@ -1,42 +1,32 @@
-"""The classifier without each of its parts, and at other sizes."""
+"""The classifier without each of its parts, and with those that it lacks."""
 
-import copy
-
-import torch
-
-from baselines.common import scaled_features
 from experiment import Run, main
 from protocol import classify, cold_split
-from torch_geometric_cold.data import Graph
+from torch_geometric_cold import NTSFormerRecipe
 
 METHODS = {
     'default': {},
-    'one token for all modalities': {},
-    'no teaching term': {'teaching': 0},
-    'paper recipe, width 128': {'recipe': 'paper', 'hidden_channels': 128},
-    'no experts': {'num_experts': 0},
-    **{f'{count} experts': {'num_experts': count} for count in (2, 4, 8)},
-    **{f'{count} layers': {'num_layers': count} for count in (1, 3, 4)},
+    'no soft labels': {'soft_labels': False, 'teaching': 1.0},
+    'no linear model': {'linear_share': 0.0},
+    'no smoothing': {'smoothing': 0.0},
+    'no dropout or mixup': {'feature_dropout': 0.0, 'mixup': 0.0},
+    'with self-teaching': {'teaching': 0.5},
+    'with six experts': {'num_experts': 6},
+    'two layers of 128': {'num_layers': 2, 'hidden_channels': 128},
 }
 
 
 def measure(run: Run) -> dict[str, float]:
     data = cold_split(run.graph(), run.seed)
-    if run.method == 'one token for all modalities':
-        graph = Graph(copy.copy(data))
-        x = torch.cat(scaled_features(graph, 'cpu'), dim=1)
-        for name in graph.modalities:
-            del graph.store[name], graph.store[f'{name}_missing']
-        graph.store.x, data = x, graph.data
-    scores = classify(run, data, **METHODS[run.method])
-    return {name: scores[name] for name in ('all', 'seconds')}
+    return classify(run, data, recipe=NTSFormerRecipe(**METHODS[run.method]))
 
 
 if __name__ == '__main__':
     main(
         measure,
-        datasets=['synthetic'],
+        datasets=['Cora', 'BlogCatalog'],
         methods=list(METHODS),
-        seeds=2,
-        plot=['all'],
+        seeds=3,
+        plot=['score', 'seconds'],
+        lead_of='default',
     )

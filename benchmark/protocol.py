@@ -6,34 +6,41 @@ from typing import Any
 import pandas as pd
 import torch
 import torch.nn.functional as F
-from sklearn.metrics import f1_score
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import f1_score, roc_auc_score
+from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
 from experiment import Run, percent, timed
 from torch_geometric_cold import ColdStartClassifier, ColdStartEmbedder
 from torch_geometric_cold.data import Graph
-from torch_geometric_cold.evaluation import (
-    accuracy_by_missing,
-    clustering_scores,
-    linear_probe,
-)
+from torch_geometric_cold.estimators.embedder.recipe import RECIPES
+from torch_geometric_cold.evaluation import clustering_scores, linear_probe
 from torch_geometric_cold.transforms import ColdStartSplit, HideModalities
 
 MULTIPLEX = ['ACM', 'IMDB', 'DBLP', 'Freebase']
+PUBLIC = [
+    'Cora',
+    'Facebook',
+    'BlogCatalog',
+    'Tolokers',
+    'Squirrel',
+    'ACM',
+    'DBLP',
+    'IMDB',
+]
 #: The paper's recipe on 512 sampled rows of W, which is unbiased and quicker.
 PAPER = {'recipe': 'paper', 'num_rows': 512}
-_NAMES = 'channels', 'lr', 'epochs', 'gamma', 'alpha', 'tau', 'order', 'dropout'
-_PAPER = {
-    'ACM': ((256, 256, 128, 128), 0.005, 200, 0.1, 5, 1, 3, 0.5),
-    'IMDB': ((256, 128, 128), 0.01, 500, 1, 1, 1, 3, 0.3),
-    'DBLP': ((512, 256, 256, 128, 128), 0.001, 2000, 1, 10, 2, 3, 0.1),
-    'Freebase': ((256, 256, 128), 0.001, 600, 1e-5, 10, 5, 4, 0.0),
-}
+
+
+def paper_recipe(dataset: str) -> str:
+    """What CoCoMG's authors used on a dataset, or on ACM for any other."""
+    name = f'paper-{dataset.lower()}'
+    return name if name in RECIPES else 'paper'
 
 
 def paper_settings(dataset: str) -> dict[str, Any]:
-    """What CoCoMG's authors used on a dataset, or on ACM for any other."""
-    return dict(zip(_NAMES, _PAPER.get(dataset, _PAPER['ACM']), strict=True))
+    return vars(RECIPES[paper_recipe(dataset)])
 
 
 def published(figure: str) -> dict[str, Any]:
@@ -109,23 +116,44 @@ def paper_probe(z: Tensor, data: Any) -> float:
     )
 
 
-def cold_scores(prediction: Tensor, data: Any) -> dict[str, float]:
-    """Scores the predictions for the test nodes, in order."""
+def standardised_probe(z: Tensor, data: Any) -> float:
+    """The Macro-F1 of a logistic regression on standardised columns."""
     graph = Graph(data)
-    test = graph.mask('test_mask')
-    scores = accuracy_by_missing(
-        prediction,
-        graph.labels[test],
-        {
-            name: modality.missing[test]
-            for name, modality in graph.modalities.items()
-        },
-    )
-    return percent(scores if len(scores) > 2 else {'all': scores['all']})
+    y, z = graph.labels.numpy(), z.cpu().numpy()
+    train, val, test = (mask.numpy() for mask in masks(graph))
+    z = StandardScaler().fit(z[train]).transform(z)
+    models = [
+        LogisticRegression(C=c, max_iter=300).fit(z[train], y[train])
+        for c in (0.01, 0.1, 1, 10)
+    ]
+    best = max(models, key=lambda model: model.score(z[val], y[val]))
+    return 100 * f1_score(y[test], best.predict(z[test]), average='macro')
+
+
+def class_score(scores: Any, y: Tensor) -> float:
+    """Accuracy, or for two classes ROC AUC, from a score for each class."""
+    scores, y = torch.as_tensor(scores).cpu(), y.cpu()
+    if scores.size(1) == 2:
+        return 100 * float(roc_auc_score(y, scores[:, 1] - scores[:, 0]))
+    return 100 * float((scores.argmax(1) == y).float().mean())
+
+
+def score_test_nodes(scores: Any, data: Any) -> dict[str, float]:
+    """Takes the test nodes' scores, in order."""
+    graph = Graph(data)
+    return {'score': class_score(scores, graph.labels[graph.mask('test_mask')])}
+
+
+def by_class_id(proba: Any, classes: Any) -> Tensor:
+    out = torch.zeros(len(proba), int(max(classes)) + 1)
+    out[:, classes] = torch.as_tensor(proba).float().cpu()
+    return out
 
 
 def classify(run: Run, data: Any, **settings: Any) -> dict[str, float]:
     model = ColdStartClassifier(**run.options(**settings))
     _, seconds = timed(lambda: model.fit(data))
-    prediction = model.predict(data, index=Graph(data).mask('test_mask'))
-    return cold_scores(prediction, data) | {'seconds': seconds}
+    proba = model.predict_proba(data, index=Graph(data).mask('test_mask'))
+    return score_test_nodes(by_class_id(proba, model.classes_), data) | {
+        'seconds': seconds
+    }

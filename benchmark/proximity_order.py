@@ -7,9 +7,7 @@ from torch_geometric_cold.transforms import HighOrderProximity
 
 def measure(run: Run) -> dict[str, float]:
     data = labelled_graph(run)
-    settings = {'order': run.value}
-    if run.method != 'default':
-        settings |= PAPER
+    settings = PAPER | {'order': run.value}
     if run.method == 'paper, unnormalised':
         data = HighOrderProximity(run.value)(data)
     return embedding_scores(embed(run, data, **settings), data)
@@ -21,6 +19,6 @@ if __name__ == '__main__':
         datasets=['ACM'],
         seeds=1,
         plot=['macro_f1'],
-        methods=['default', 'paper', 'paper, unnormalised'],
+        methods=['paper', 'paper, unnormalised'],
         sweep=('order', [1, 2, 3, 4]),
     )

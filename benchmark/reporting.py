@@ -5,43 +5,82 @@ from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
+from scipy.stats import t
+
+TITLES = {
+    'score': 'Accuracy or ROC AUC (%)',
+    'macro_f1': 'Macro-F1 (%)',
+    'standardised_f1': 'Macro-F1, standardised (%)',
+    'adam_probe_f1': "Macro-F1, authors' probe (%)",
+    'cold_f1': 'Macro-F1 without edges (%)',
+    'with_edges_f1': 'Macro-F1 with edges (%)',
+    'accuracy': 'Accuracy (%)',
+    'table': 'Score (%)',
+    'nmi': 'NMI (%)',
+    'recall': 'Recall at 20 (%)',
+    'seconds': 'Seconds',
+    'peak_gb': 'Peak memory (GB)',
+    'speedup': 'Times as fast',
+    'ms': 'Milliseconds',
+}
 
 
 def tables(
     rows: pd.DataFrame,
     axis: str,
-    plotted: Sequence[str],
+    figures: Sequence[str],
     published: Mapping[str, Any],
+    lead_of: str | None,
 ) -> str:
+    """One table for each figure, with methods down and graphs across. In a
+    sweep the values go across.
+    """
+    rows = rows.sort_values('method', kind='stable').astype({'method': str})
+    if axis:
+        rows = rows.sort_values('value', kind='stable')
+        several = rows['dataset'].nunique() > 1
+        if several:
+            rows['method'] += ', ' + rows['dataset']
+        where = '' if several else f" on {rows['dataset'].iloc[0]}"
+        rows['dataset'] = [f'{value:,}' for value in rows['value']]
     parts = []
-    for dataset, part in rows.groupby('dataset', sort=False):
-        if axis:
-            for figure in plotted:
-                table = part.pivot_table(
-                    figure, 'method', 'value', _summary, observed=True
-                )
-                table.columns = [f'{value:g}' for value in table.columns]
-                parts.append(_markdown(f'{dataset}: {figure} by {axis}', table))
-            continue
-        by_method = part.dropna(axis=1, how='all').groupby(
-            'method', observed=True
+    for figure in (figure for figure in figures if figure in rows):
+        known, title = rows.dropna(subset=figure), TITLES.get(figure, figure)
+        table = known.pivot_table(
+            figure, 'method', 'dataset', _summary, sort=False
         )
-        figures = by_method.obj.columns[5:]
-        table = by_method[figures].agg(_summary)
-        table.index = table.index.astype(str)
-        table['seeds'] = by_method.size().astype(str).to_numpy()
-        for method, scores in published.get(dataset, {}).items():
-            table.loc[f'{method} (published)'] = pd.Series(scores).astype(str)
-        parts.append(_markdown(dataset, table))
+        for dataset in table.columns.intersection(list(published)):
+            for method, scores in published[dataset].items():
+                if scores.get(figure, '') != '':
+                    table.loc[f'{method} (published)', dataset] = str(
+                        scores[figure]
+                    )
+        parts.append(
+            _markdown(f'{title}{where}, by {axis}' if axis else title, table)
+        )
+    if lead_of in set(rows['method']) and rows['method'].nunique() > 1:
+        scores = rows.pivot_table(
+            figures[0], ['dataset', 'seed'], 'method', sort=False
+        )
+        leads = scores.drop(columns=lead_of).rsub(scores[lead_of], axis=0)
+        table = leads.groupby('dataset', sort=False).agg(_interval).T
+        parts.append(
+            _markdown(f"Lead of '{lead_of}', with its 95% interval", table)
+        )
     return '\n'.join(parts)
 
 
 def _summary(values: pd.Series) -> str:
-    if values.isna().all():
-        return ''
     mean = values.mean()
-    text = f'{mean:.1f}' if abs(mean) >= 10 else f'{mean:.3g}'
-    return text if values.count() == 1 else f'{text} ± {values.std():.1f}'
+    return f'{mean:,.1f}' if abs(mean) >= 10 else f'{mean:.2g}'
+
+
+def _interval(differences: pd.Series) -> str:
+    """Student's interval of differences on the same splits."""
+    count = differences.count()
+    if count < 2:
+        return f'{differences.mean():+.1f}' * count
+    return f'{differences.mean():+.1f} ± {t.ppf(0.975, count - 1) * differences.sem():.1f}'
 
 
 def _markdown(title: str, table: pd.DataFrame) -> str:
@@ -59,6 +98,7 @@ def draw(
     panels = [
         (dataset, figure, part)
         for figure in plotted
+        if figure in rows
         for dataset, part in rows.groupby('dataset', sort=False)
     ]
     width = min(len(panels), 4 if len(panels) % 4 == 0 else 3)

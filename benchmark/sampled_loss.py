@@ -1,12 +1,23 @@
-"""The default's random walks against the exact loss, for as many steps."""
+"""The paper's loss on random walks against the exact one."""
 
 from experiment import Run, main
-from protocol import MULTIPLEX, embed, embedding_scores, labelled_graph
+from protocol import (
+    MULTIPLEX,
+    embed,
+    embedding_scores,
+    labelled_graph,
+    paper_recipe,
+)
 
 
 def measure(run: Run) -> dict[str, float]:
     data = labelled_graph(run)
-    return embedding_scores(embed(run, data, proximity=run.method), data)
+    return embedding_scores(
+        embed(
+            run, data, recipe=paper_recipe(run.dataset), proximity=run.method
+        ),
+        data,
+    )
 
 
 if __name__ == '__main__':

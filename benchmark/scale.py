@@ -1,70 +1,99 @@
-"""Time and peak memory of default fits on synthetic graphs, each in a process
-of its own. The graph's own memory is counted. 'two-views' has 128 features and
-10 edges a node in each view. 'books' has the shape of Goodreads-NC at 10⁶:
-685,294 nodes, 7.2 million pairs and two modalities of width 768.
+"""Time and peak memory of default fits on synthetic data, each in a process of
+its own. The data's own memory is counted. 'two-views' has 128 features and 10
+edges a node in each view. 'mapped' has one such view, and its features in a
+file. 'table' is a raw table of books, and its time includes 'from_table'.
+'Goodreads' has the shape of Goodreads-NC at 685,294 nodes: 7.2 million pairs and
+two modalities of width 768.
 """
 
 import resource
 import sys
+import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
+from typing import Any
 
+import numpy as np
 import torch
 
 from experiment import Run, main, timed
-from torch_geometric_cold import ColdStartClassifier, ColdStartEmbedder
+from synthetic_table import TABLE_FEATURES, synthetic_table
+from timing import best_times
+from torch_geometric_cold import (
+    ColdStartClassifier,
+    ColdStartEmbedder,
+    ColdStartLinkPredictor,
+)
+from torch_geometric_cold.data import from_table
 from torch_geometric_cold.datasets import synthetic_graph
 from torch_geometric_cold.evaluation import clustering_scores
-from torch_geometric_cold.transforms import ColdStartSplit
 
-SCORED = 5000
+KINDS = {
+    'embedder': ColdStartEmbedder,
+    'classifier': ColdStartClassifier,
+    'link predictor': ColdStartLinkPredictor,
+}
+COLD = 5000
+
+
+def graph(run: Run, count: int) -> Any:
+    if run.dataset == 'Goodreads':
+        return synthetic_graph(
+            count, 11, 1, {'x_text': 768, 'x_image': 768}, 21.1
+        )
+    views = 1 if run.dataset == 'mapped' else 2
+    data = synthetic_graph(
+        count, 5, views, {'x': 128}, signal=2.5, distractors=8
+    )
+    if run.dataset == 'mapped':
+        with tempfile.TemporaryFile() as file:
+            data.x.numpy().tofile(file)
+            data.x = torch.from_numpy(
+                np.memmap(file, np.float32, 'r+', shape=(count, 128))
+            )
+        del data.edge_type
+    return data
 
 
 def fit(run: Run) -> dict[str, float]:
-    torch.manual_seed(run.seed)
-    nodes = 500 if run.quick else run.value
-    if run.dataset == 'books':
-        data = synthetic_graph(
-            round(0.685294 * nodes),
-            11,
-            1,
-            {'x_text': 768, 'x_image': 768},
-            21.1,
+    count, reading = 500 if run.quick else run.value, 0.0
+    if run.dataset == 'table':
+        table = synthetic_table(count)
+        data, reading = timed(
+            lambda: from_table(
+                table,
+                TABLE_FEATURES,
+                label='genre',
+                relations=['author', 'readers'],
+            )
         )
+        store, one = data['item'], table[:1]
     else:
-        data = synthetic_graph(nodes, modalities={'x': 128}, signal=2.5)
-    if run.method == 'embedder' and 'x' in data:
-        # Strong directions that mean nothing, which only the edges can tell.
-        data.x.addmm_(
-            torch.randn(len(data.x), 8), torch.randn(8, 128), alpha=0.3
-        )
-    # Few cold nodes leave the embedder nearly all of the edges.
-    share = 0.1 if run.method == 'classifier' else min(SCORED / nodes, 0.1) / 2
-    data = ColdStartSplit(share, share, 0.2, run.seed)(data)
-    kind = (
-        ColdStartEmbedder if run.method == 'embedder' else ColdStartClassifier
+        store = data = graph(run, count)
+        store.train_mask = torch.arange(count) % 5 == 0
+        one = {key: data[key][:1] for key in data.keys() if key[0] == 'x'}
+    store.cold_mask = store.test_mask = cold = torch.arange(count) < min(
+        COLD, count // 10
     )
-    model, seconds = timed(lambda: kind(**run.options()).fit(data))
-
-    cold = data.cold_mask
-    if run.method == 'embedder':
-        z, x = (
-            model.transform(data, index=cold),
-            data[min(key for key in data.keys() if key[0] == 'x')][cold],
-        )
-        scores = {
-            name: 100 * clustering_scores(rows, data.y[cold])['nmi']
-            for name, rows in (('cold_nmi', z), ('features_nmi', x))
-        }
-    else:
-        right = (model.predict(data) == data.y)[data.test_mask]
-        scores = {'cold_accuracy': 100 * float(right.float().mean())}
+    model, seconds = timed(lambda: KINDS[run.method](**run.options()).fit(data))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return {
-        'seconds': seconds,
+    scores = {
+        'seconds': reading + seconds,
         'peak_gb': peak * (1 if sys.platform == 'darwin' else 1024) / 1e9,
-        **scores,
     }
+
+    call = getattr(model, 'predict_frame', None) or model.transform
+    scores['ms'] = 1e3 * best_times(lambda: call(one), budget=0.5)[0]
+    if run.method == 'classifier':
+        scores['accuracy'] = 100 * model.score(data)
+    elif run.method == 'embedder':
+        scores['nmi'] = (
+            100
+            * clustering_scores(
+                model.transform(data, index=cold), store.y[cold]
+            )['nmi']
+        )
+    return scores
 
 
 def measure(run: Run) -> dict[str, float]:
@@ -76,9 +105,9 @@ if __name__ == '__main__':
     main(
         measure,
         datasets=['two-views'],
-        methods=['embedder', 'classifier'],
+        methods=list(KINDS),
         seeds=1,
-        plot=['seconds', 'peak_gb'],
+        plot=['seconds', 'peak_gb', 'ms'],
         log=True,
         sweep=('nodes', [10**4, 10**5, 10**6]),
     )

@@ -5,7 +5,10 @@ from protocol import PAPER, embed, embedding_scores, labelled_graph
 
 METHODS = {
     f'{recipe}, {name}': (name, settings)
-    for recipe, settings in (('default', {}), ('paper', PAPER))
+    for recipe, settings in (
+        ('default', {'alpha': 0.05, 'beta': 0.05}),
+        ('paper', PAPER),
+    )
     for name in ('beta', 'gamma')
 }
 
@@ -13,7 +16,7 @@ METHODS = {
 def measure(run: Run) -> dict[str, float]:
     data = labelled_graph(run)
     name, settings = METHODS[run.method]
-    z = embed(run, data, **settings, **{name: run.value})
+    z = embed(run, data, **settings | {name: run.value})
     return embedding_scores(z, data)
 
 

@@ -44,7 +44,7 @@ from torch_geometric_cold.transforms import (
 
 #: A transform's time swings with the state of the system's free memory, so it
 #: gets more rounds.
-TRANSFORM_SECONDS = 5
+TRANSFORM_SECONDS = 3
 
 
 def size(run: Run, small: int, large: int) -> int:
@@ -324,6 +324,6 @@ if __name__ == '__main__':
         datasets=['small', 'large'],
         methods=list(CASES),
         seeds=1,
-        plot=['speedup'],
+        plot=['speedup', 'ms'],
         log=True,
     )

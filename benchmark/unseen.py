@@ -42,6 +42,6 @@ if __name__ == '__main__':
         measure,
         datasets=['ACM', 'IMDB', 'DBLP'],
         seeds=5,
-        plot=['cold_f1'],
+        plot=['cold_f1', 'with_edges_f1'],
         methods=['default', 'raw features', 'GCN', 'GAT', 'DGI', 'HDMI'],
     )

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from helpers import quick, small_graph
+from standin_gpu import standin_gpu
 from torch_geometric_cold import ColdStartClassifier, ColdStartEmbedder
 
 
@@ -16,9 +17,14 @@ def seeded():
 
 @pytest.fixture(params=['cpu', pytest.param('cuda', marks=pytest.mark.cuda)])
 def device(request):
-    if request.param == 'cuda' and not torch.cuda.is_available():
-        pytest.skip('needs CUDA')
-    return torch.device(request.param)
+    """The CPU, and a GPU: a real one, or else the stand-in."""
+    if request.param == 'cpu' or torch.cuda.is_available():
+        yield torch.device(request.param)
+    elif 'compile' in request.node.name:
+        pytest.skip('the compiler needs a real GPU')
+    else:
+        with standin_gpu():
+            yield torch.device('cuda')
 
 
 @pytest.fixture(scope='session')

@@ -8,11 +8,23 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.transforms import ToSparseTensor
 from torch_geometric.typing import WITH_TORCH_SPARSE
 
-from torch_geometric_cold import ColdStartClassifier
+from torch_geometric_cold import (
+    ColdStartClassifier,
+    ColdStartEmbedder,
+    ColdStartLinkPredictor,
+    ColdStartRegressor,
+    LinkRecipe,
+)
 from torch_geometric_cold.datasets import synthetic_graph
 from torch_geometric_cold.transforms import ColdStartSplit, HideModalities
 
 ROOT = Path(__file__).parents[1]
+ESTIMATORS = [
+    ColdStartClassifier,
+    ColdStartEmbedder,
+    ColdStartLinkPredictor,
+    ColdStartRegressor,
+]
 needs_sparse = pytest.mark.skipif(
     not WITH_TORCH_SPARSE, reason='needs torch-sparse'
 )
@@ -129,15 +141,22 @@ def small_graph(num_nodes=300, **options):
 
 
 def quick(kind, **options):
-    size = (
-        {'hidden_channels': 16}
-        if kind is ColdStartClassifier
-        else {'channels': (32, 8)}
-    )
+    size = {
+        ColdStartEmbedder: {'channels': (32, 8)},
+        ColdStartLinkPredictor: {
+            'recipe': LinkRecipe(channels=(32, 8), ranker_steps=10)
+        },
+    }.get(kind, {'hidden_channels': 16})
+    if kind is ColdStartLinkPredictor:
+        options.pop('recipe', None)
     return kind(**{'seed': 0, 'verbose': False, 'epochs': 4, **size, **options})
 
 
 def output(model, nodes, **options):
+    if isinstance(model, ColdStartLinkPredictor):
+        return model.predict(nodes, **options)[1]
+    if isinstance(model, ColdStartRegressor):
+        return model.predict(nodes, **options)[:, None]
     classifies = isinstance(model, ColdStartClassifier)
     return (model.predict_proba if classifies else model.transform)(
         nodes, **options

@@ -37,7 +37,7 @@ def run_script(tmp_path, monkeypatch):
 @pytest.mark.parametrize('script', SCRIPTS, ids=lambda path: path.stem)
 def test_quick_mode(script, tmp_path, run_script, capsys):
     run_script(script)
-    assert '| quick' in capsys.readouterr().out
+    assert 'quick' in capsys.readouterr().out.split('| ---')[0].splitlines()[-1]
     values = [
         value for row in rows(tmp_path) for value in row['scores'].values()
     ]

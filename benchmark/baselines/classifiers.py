@@ -16,7 +16,10 @@ from torch_geometric.nn.models import Polynormer, SGFormer
 from torch_geometric.utils import coalesce
 
 from experiment import Run
+from protocol import class_score
 from torch_geometric_cold.data import Graph
+from torch_geometric_cold.ops import SparseMatrix
+from torch_geometric_cold.transforms import SoftLabels
 
 from .common import (
     dropout,
@@ -55,6 +58,19 @@ class Problem:
         #: Where the labelled nodes stand among the warm ones.
         self.known = torch.searchsorted(self.warm, self.train)
         self.score = -1.0
+        # A wide bag of words stays sparse, as any careful user would keep it.
+        wide = len(self.xs) == 1 and self.x.size(1) > 1000
+        self.bag = (
+            SparseMatrix.from_tensor(self.x)
+            if wide and self.x.ne(0).float().mean() < 0.1
+            else None
+        )
+
+    def rows(self, nodes: Tensor) -> Tensor:
+        if self.bag is None:
+            return self.x[nodes]
+        x = self.bag[nodes]
+        return torch.sparse_csr_tensor(x.ptr, x.col, x.value, x.shape)
 
     def edges(self) -> Tensor:
         """All views' edges, numbered as the warm nodes are."""
@@ -73,6 +89,8 @@ class Problem:
         return missing | ((draw < 0.3) & (draw < draw.amax(1, keepdim=True)))
 
     def noisy(self, nodes: Tensor) -> Tensor:
+        if self.bag is not None:
+            return dropout(self.rows(nodes), self.noise)
         x = torch.cat(
             [
                 x[nodes] * ~hidden[:, None]
@@ -101,8 +119,7 @@ class Problem:
         lr: float = 0.005,
     ) -> Predictor:
         def score() -> float:
-            right = predict(self.val).argmax(1) == self.y[self.val]
-            return float(right.float().mean())
+            return class_score(predict(self.val), self.y[self.val])
 
         self.score, _ = fit(
             model.to(self.x.device),
@@ -120,7 +137,7 @@ def mlp(p: Problem, model: MLP | None = None) -> Predictor:
     return p.fit(
         model,
         lambda: F.cross_entropy(model(p.noisy(p.train)), p.y[p.train]),
-        lambda nodes: model(p.x[nodes]),
+        lambda nodes: model(p.rows(nodes)),
     )
 
 
@@ -265,18 +282,31 @@ def _distil(
     with torch.no_grad():
         target = forward().softmax(1)
     target[p.known] = F.one_hot(p.y[p.train], p.classes).float()
+    return _student(p, target)
+
+
+def _student(p: Problem, target: Tensor) -> Predictor:
     student = p.mlp()
 
     def loss() -> Tensor:
         batch = p.some_warm()
         return F.cross_entropy(student(p.noisy(p.warm[batch])), target[batch])
 
-    return p.fit(student, loss, lambda nodes: student(p.x[nodes]), epochs=300)
+    return p.fit(
+        student, loss, lambda nodes: student(p.rows(nodes)), epochs=300
+    )
+
+
+def mlp_on_soft_labels(p: Problem) -> Predictor:
+    soft = Graph(SoftLabels(p.run.seed)(p.graph.data)).store.y_soft.to(
+        p.x.device
+    )
+    return _student(p, F.pad(soft[p.warm], (0, p.classes - soft.size(1))))
 
 
 def glnn(p: Problem) -> Predictor:
     """Zhang et al. 2022: GraphSAGE teaches an MLP."""
-    (model, forward), edges, x = _sage(p), p.edges(), p.x[p.warm]
+    (model, forward), edges, x = _sage(p), p.edges(), p.rows(p.warm)
     return _distil(
         p, model, lambda: forward(dropout(x, p.noise * model.training), edges)
     )
@@ -286,10 +316,20 @@ def sgkd(p: Problem) -> Predictor:
     """He and Ma 2022, from its description: a model on propagated features
     teaches an MLP.
     """
-    model, x = p.mlp(), p.tokens()[p.warm].mean(1)
-    return _distil(
-        p, model, lambda: model(dropout(x, p.noise * model.training))
-    )
+    model = p.mlp()
+    if p.bag is None:
+        x = p.tokens()[p.warm].mean(1)
+        return _distil(
+            p, model, lambda: model(dropout(x, p.noise * model.training))
+        )
+    x, adj = p.rows(p.warm), gcn_matrix(p.edges(), len(p.warm))
+
+    def forward() -> Tensor:  # The same function, which keeps the bag sparse.
+        own = model.lins[0](dropout(x, p.noise * model.training))
+        hidden = ((own + adj @ (own + adj @ own)) / 3).relu()
+        return model.lins[1](dropout(hidden, 0.3 * model.training))
+
+    return _distil(p, model, forward)
 
 
 def simmlp(p: Problem) -> Predictor:
@@ -330,7 +370,10 @@ def muse(p: Problem) -> Predictor:
     def embed(nodes: Tensor, noise: float) -> Tensor:
         shown = ~(p.hidden(nodes) if noise else p.missing[nodes])
         total = sum(
-            encoder(dropout(x[nodes], noise)).relu() * on[:, None]
+            encoder(
+                dropout(x[nodes] if p.bag is None else p.rows(nodes), noise)
+            ).relu()
+            * on[:, None]
             for encoder, x, on in zip(encoders, p.xs, shown.t(), strict=True)
         )
         return update(total / shown.sum(1, keepdim=True).clamp(min=1))
@@ -356,6 +399,7 @@ def muse(p: Problem) -> Predictor:
 
 CLASSIFIERS = {
     'MLP': mlp,
+    'MLP on soft labels': mlp_on_soft_labels,
     'GraphSAGE': graphsage,
     'SGFormer': sgformer,
     'Polynormer': polynormer,
@@ -369,8 +413,8 @@ NOISE_GRID = 0.2, 0.5, 0.8
 
 
 def classify_with(run: Run, data: Any, noise: float) -> tuple[Tensor, float]:
-    """Returns the test nodes' classes and the validation accuracy."""
+    """Returns the test nodes' scores and the validation score."""
     problem = Problem(data, run, noise)
     predict = CLASSIFIERS[run.method](problem)
     with torch.no_grad():
-        return predict(problem.test).argmax(1), problem.score
+        return predict(problem.test), problem.score

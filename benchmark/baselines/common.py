@@ -7,7 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
-from torch_geometric.utils import to_torch_csr_tensor
+from torch_geometric.utils import (
+    coalesce,
+    remove_self_loops,
+    to_torch_csr_tensor,
+)
 
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.evaluation import ScaledFeatures
@@ -16,6 +20,10 @@ from torch_geometric_cold.transforms import MultiHopTokens
 
 def dropout(x: Tensor, p: float) -> Tensor:
     """Five times as fast on a CPU as torch's own."""
+    if x.layout == torch.sparse_csr:
+        return torch.sparse_csr_tensor(
+            x.crow_indices(), x.col_indices(), dropout(x.values(), p), x.shape
+        )
     return torch.rand_like(x).ge_(p).div_(1 - p) * x if p else x
 
 
@@ -53,8 +61,16 @@ def sampled_views(graph: Graph, fanout: int, device: str) -> list[Tensor]:
     """
     views = []
     for name, (step, *further) in graph.paths.items():
-        if further:
-            raise ValueError(f"Build the view '{name}' with 'AddMetaPaths'")
+        if further:  # A view through other nodes, which random walks sample.
+            target = torch.arange(graph.num_nodes).repeat(fanout)
+            index = torch.stack(
+                [
+                    graph.views[name].step(target, torch.default_generator),
+                    target,
+                ]
+            )
+            views.append(coalesce(remove_self_loops(index)[0]).to(device))
+            continue
         source, target = step.edges.source, step.edges.target
         degree = target.bincount(minlength=graph.num_nodes)[target]
         # A cheap first cut leaves few edges to sort.

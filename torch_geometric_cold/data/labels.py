@@ -39,6 +39,12 @@ def has_class_ids(y: Tensor) -> bool:
     """Whether :obj:`y` holds whole numbers, unlabelled nodes being NaN, or all
     -1, or all -100.
     """
+    if (
+        y.dim() == 1
+        and not y.is_floating_point()
+        and (len(y) == 0 or y.min() >= -1)
+    ):
+        return True
     if y.is_floating_point() and bool(
         (y.nan_to_num(0.0, 0.5, 0.5).frac()).any()
     ):

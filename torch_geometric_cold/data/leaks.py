@@ -77,5 +77,5 @@ def _linked(graph: Graph) -> Tensor:
             )
         for end, is_target in ((source, leaves), (target, enters)):
             if is_target:
-                out.index_fill_(0, end.to(out.device), True)
+                out |= end.bincount(minlength=count + 1).to(out.device) > 0
     return out[:-1]

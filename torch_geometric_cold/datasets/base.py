@@ -56,7 +56,7 @@ class PublicDataset(InMemoryDataset):
             os.fspath(root), transform, pre_transform, force_reload=force_reload
         )
         # Its result is not cached, since no `repr` tells transforms apart.
-        data = load_graph(self.processed_paths[0])
+        data = self._finish(load_graph(self.processed_paths[0]))
         self.data = data if pre_transform is None else pre_transform(data)
 
     @property
@@ -100,6 +100,9 @@ class PublicDataset(InMemoryDataset):
         save_graph(
             self.source.read(Path(self.raw_dir)), self.processed_paths[0]
         )
+
+    def _finish(self, data: AnyData) -> AnyData:
+        return data
 
     def _process(self) -> None:
         # PyG's own version unpickles files from the processed folder.

@@ -1,4 +1,5 @@
 import ast
+import os
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ from torch_geometric.utils import remove_self_loops, to_undirected
 
 from torch_geometric_cold.utils.files import load_tensors
 
-from .base import PublicDataset, Source, read_csv
+from .base import PublicDataset, Source, Transform, read_csv
 
 _TEXT = 'Movies_roberta_base_512_mean.npy'
 _IMAGE = 'Movies_openai_clip-vit-large-patch14.npy'
@@ -73,6 +74,8 @@ class MultimodalDataset(PublicDataset):
         transform: Applied on every access.
         pre_transform: Applied once, when the dataset is opened.
         force_reload: Whether to process the raw files again.
+        paper_labels: Whether Goodreads-NC's label 10, which appears to mark
+            unlabelled books, counts as a class, as it seems to in the paper.
     """
 
     url = 'https://huggingface.co/datasets'
@@ -91,3 +94,20 @@ class MultimodalDataset(PublicDataset):
             f'{_MM_GRAPH}/books-nc', _MM_GRAPH_FILES, _read_mm_graph
         ),
     }
+
+    def __init__(
+        self,
+        root: str | os.PathLike,
+        name: str,
+        transform: Transform | None = None,
+        pre_transform: Transform | None = None,
+        force_reload: bool = False,
+        paper_labels: bool = False,
+    ) -> None:
+        self.paper_labels = paper_labels
+        super().__init__(root, name, transform, pre_transform, force_reload)
+
+    def _finish(self, data: Data) -> Data:
+        if self.name == 'Goodreads-NC' and not self.paper_labels:
+            data.y = data.y.masked_fill(data.y == 10, -1)
+        return data

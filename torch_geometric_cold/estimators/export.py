@@ -45,7 +45,10 @@ def _narrowed(encoder: FeatureEncoder) -> FeatureEncoder:
         config['width'] = len(used)
         for kind, ids in config['columns'].items():
             config['columns'][kind] = torch.searchsorted(used, ids)
-    return FeatureEncoder.from_config(config)
+    encoder = FeatureEncoder.from_config(config)
+    for kind in encoder.blocks:  # Which cannot be worked out while tracing.
+        encoder.index(kind)
+    return encoder
 
 
 def onnx_inputs(

@@ -104,9 +104,7 @@ class Embedding(Buffers):
 
     def forward(self, x: Tensor) -> Tensor:
         x = (x - self.shift).float().mul_(self.scale)
-        return x.clamp_(-self.bound, self.bound).nan_to_num_(
-            0.0, math.inf, -math.inf
-        )
+        return zero_nan(x.clamp_(-self.bound, self.bound))
 
 
 class Bag(Buffers):
@@ -146,7 +144,7 @@ class Bag(Buffers):
             value = (value * unit).float()
             if self.log:
                 value = value.abs().clamp(max=1e30).log1p() * value.sign()
-            return (value * rarity).nan_to_num(0.0, math.inf, -math.inf)
+            return zero_nan(value * rarity)
 
         x = map_values(x, weigh)
         power = self.power or 2
@@ -159,3 +157,9 @@ class Bag(Buffers):
         if self.power:
             x = x.scale_rows(self.gain / length.clamp(min=1e-12))
         return x, length
+
+
+def zero_nan(x: Tensor) -> Tensor:
+    if torch.compiler.is_exporting():  # Where `nan_to_num` takes six passes.
+        return x.masked_fill(x.isnan(), 0.0)
+    return x.nan_to_num_(0.0, math.inf, -math.inf)

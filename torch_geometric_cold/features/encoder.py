@@ -18,7 +18,7 @@ from torch_geometric_cold.ops import (
 )
 from torch_geometric_cold.utils.buffers import Buffers
 
-from .blocks import FLAG, Bag, Embedding, Measurements
+from .blocks import FLAG, Bag, Embedding, Measurements, zero_nan
 from .profile import MANY, assign_columns, sorted_columns
 
 #: A bag's length weighs this much beside its words: enough to be learned from,
@@ -265,12 +265,7 @@ class FeatureEncoder(torch.nn.Module):
 
     def _select(self, x: Matrix, kind: str) -> Matrix:
         columns = getattr(self.columns, kind)
-        if torch.compiler.is_exporting():
-            assert isinstance(x, Tensor)
-            x = x.index_select(1, columns)
-            return x - self.blocks['bag'].origin if kind == 'bag' else x
-
-        locate, everything, shifted = self._index(kind)
+        locate, everything, shifted = self.index(kind)
         if not everything:
             x = (
                 x.index_select(1, columns)
@@ -281,9 +276,10 @@ class FeatureEncoder(torch.nn.Module):
             return to_dense(x)
         if shifted:
             x = to_dense(x).float() - self.blocks['bag'].origin
-        return SparseMatrix.from_tensor(x) if isinstance(x, Tensor) else x
+        dense = isinstance(x, Tensor) and not torch.compiler.is_exporting()
+        return SparseMatrix.from_tensor(x) if dense else x  # type: ignore[arg-type]
 
-    def _index(self, kind: str) -> tuple['ColumnLocator', bool, bool]:
+    def index(self, kind: str) -> tuple['ColumnLocator', bool, bool]:
         """What :meth:`_select` needs, worked out once for each device."""
         columns = getattr(self.columns, kind)
         if (kind, columns.device) not in self._indexed:
@@ -300,9 +296,12 @@ class FeatureEncoder(torch.nn.Module):
             if x.shape[1] == 0:
                 continue
             value = stored_values(x)
+            if isinstance(x, Tensor) and self.zero_is_absent:
+                masks.append(zero_nan(x.abs()).amax(1) == 0)
+                continue
             telling = value.abs() > 0 if self.zero_is_absent else value == value
             if isinstance(x, Tensor):
-                masks.append(telling.to(torch.uint8).amax(1) == 0)
+                masks.append(~telling.any(1))
             elif self.zero_is_absent:
                 masks.append(x.sum_rows(telling.float()) == 0)
             else:

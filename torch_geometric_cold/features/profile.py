@@ -67,6 +67,15 @@ def assign_columns(x: sp.csr_array) -> Columns:
     words, dense = np.flatnonzero(sparse), np.flatnonzero((count > 0) & ~sparse)
 
     rows = sorted_columns(x, dense)
+    if len(words) > 0:  # A bag keeps its commonest words.
+        common = _are_like_words(rows, x.data[sparse[x.indices]]) & (
+            density[dense] > WORD_DENSITY
+        )
+        words, dense, rows = (
+            np.union1d(words, dense[common]),
+            dense[~common],
+            rows[~common],
+        )
     least, low, lower, median, upper, high, most = quantiles(
         rows, [0, 0.01, 0.25, 0.5, 0.75, 0.99, 1]
     )
@@ -96,6 +105,16 @@ def assign_columns(x: sp.csr_array) -> Columns:
         dense[regular],
         np.r_[words, dense[shifted]],
         np.r_[np.zeros(len(words)), median[shifted]],
+    )
+
+
+def _are_like_words(rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Which sorted rows start at zero, and go no further than a bag's values."""
+    least, median, most = quantiles(rows, [0, 0.5, 1])
+    return (
+        (least == 0)
+        & (most <= np.nanmax(values))
+        & (median <= FOREIGN * np.nanmedian(values))
     )
 
 

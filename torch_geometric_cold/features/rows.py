@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torch_geometric_cold.data.features import Modality
 from torch_geometric_cold.ops import BlockMatrix
-from torch_geometric_cold.utils import blocks
+from torch_geometric_cold.utils import blocks, move
 
 from .encoder import FeatureEncoder
 
@@ -35,7 +35,7 @@ class Rows(NamedTuple):
 
     def to(self, device: torch.device) -> 'Rows':
         return Rows(
-            [x.to(device) for x in self.features], self.missing.to(device)
+            [x.to(device) for x in self.features], move(self.missing, device)
         )
 
     def hide(self, missing: Tensor) -> 'Rows':

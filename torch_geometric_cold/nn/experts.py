@@ -3,6 +3,7 @@ import torch.nn.functional as F
 from torch import Generator, Tensor
 
 from torch_geometric_cold.ops import linear
+from torch_geometric_cold.utils import move
 
 from .init import empty, glorot
 
@@ -138,7 +139,9 @@ class MixtureOfExperts(torch.nn.Module):
             start += padding
 
         # Where each choice's row has ended up. Skipped ones read zeros.
-        place = torch.tensor([*offsets, start], device=x.device)[queue]
+        place = move(torch.tensor([*offsets, start], device='cpu'), x.device)[
+            queue
+        ]
         place += torch.arange(len(place), device=x.device)
         out = torch.cat([*outs, outs[0].new_zeros(1, width)])
         place = place.clamp_(max=len(out) - 1).scatter(0, order, place)

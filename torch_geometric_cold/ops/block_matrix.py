@@ -4,7 +4,7 @@ from dataclasses import dataclass
 import torch
 from torch import Generator, Tensor
 
-from torch_geometric_cold.utils import dropout
+from torch_geometric_cold.utils import dropout, move
 
 from .dense import linear
 from .sparse import Matrix, map_values, stack_rows, take_rows, to_dense
@@ -57,7 +57,12 @@ class BlockMatrix:
         return torch.cat([block.t() @ dense for block in self.blocks])
 
     def to(self, device: torch.device) -> 'BlockMatrix':
-        return BlockMatrix([block.to(device) for block in self.blocks])
+        return BlockMatrix(
+            [
+                move(x, device) if isinstance(x, Tensor) else x.to(device)
+                for x in self.blocks
+            ]
+        )
 
     def scale_rows(self, factor: Tensor) -> 'BlockMatrix':
         return BlockMatrix(

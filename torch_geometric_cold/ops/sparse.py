@@ -12,6 +12,7 @@ from torch_geometric_cold.utils.memory import (
     blocks,
     empty,
     gather,
+    move,
     nonzero_positions,
 )
 
@@ -28,9 +29,15 @@ class Edges(NamedTuple):
         return Edges(self.target, self.source, self.weight, self.size[::-1])
 
     def select(self, index: Tensor | slice) -> 'Edges':
-        return self._map(
-            lambda x: x[index] if isinstance(index, slice) else gather(x, index)
+        if isinstance(index, slice):
+            return self._map(lambda x: x[index])
+        # In one block, which `edge_index` can then hand out without a copy.
+        ends = empty((2, len(index)), torch.long, index.device)
+        source, target = (
+            gather(x, index, out) for x, out in zip(self[:2], ends, strict=True)
         )
+        weight = None if self.weight is None else gather(self.weight, index)
+        return Edges(source, target, weight, self.size)
 
     def to(self, device: torch.device) -> 'Edges':
         return self._map(lambda x: x.to(device))
@@ -42,7 +49,13 @@ class Edges(NamedTuple):
         )
 
     def edge_index(self) -> Tensor:
-        out = empty((2, len(self.source)), torch.long, self.source.device)
+        source, count = self.source, len(self.source)
+        if (
+            self.target.data_ptr() == source.data_ptr() + 8 * count
+            and source.untyped_storage().nbytes() == 16 * count > 0
+        ):
+            return source.as_strided((2, count), (count, 1))
+        out = empty((2, count), torch.long, self.source.device)
         return torch.stack([self.source, self.target], out=out)
 
     def weight_or_ones(self) -> Tensor:
@@ -161,14 +174,16 @@ class SparseMatrix:
         if device == self.device:
             return self
         return SparseMatrix(
-            self.ptr.to(device),
-            self.col.to(device),
-            self.value.to(device),
+            move(self.ptr, device),
+            move(self.col, device),
+            move(self.value, device),
             self.width,
         )
 
     def __getitem__(self, rows: Tensor | slice) -> 'SparseMatrix':
         if isinstance(rows, slice):
+            if rows.start == 0 and rows.stop >= len(self):
+                return self
             ptr = self.ptr[rows.start : rows.stop + 1]
             span = slice(int(ptr[0]), int(ptr[-1]))
             return SparseMatrix(

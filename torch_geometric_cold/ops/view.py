@@ -37,7 +37,6 @@ class View:
         normalize: bool = True,
     ) -> None:
         self.num_nodes = path[0].size[0]
-        device = path[0].source.device
         values = [edges.weight_or_ones().to(dtype) for edges in path]
 
         # Path counts outgrow float32 on long paths through hubs.
@@ -79,7 +78,8 @@ class View:
         inner = x = x if row_spacing(x) else x.contiguous()
         for factor in first:
             inner = factor @ inner
-        budget = CACHE_ELEMENTS if x.is_cpu else x.numel()
+        in_blocks = x.is_cpu and x.numel() > 8 * CACHE_ELEMENTS
+        budget = CACHE_ELEMENTS if in_blocks else x.numel()
         for rows in blocks(len(x), x.size(1), budget):
             torch.addcmul(
                 last[rows] @ inner, self.loop[rows], x[rows], out=out[rows]

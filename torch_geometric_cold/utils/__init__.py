@@ -6,7 +6,14 @@ from .checks import (
     require_choice,
     require_share,
 )
-from .memory import allocate, blocks, gather, nonzero_positions, require_memory
+from .memory import (
+    allocate,
+    blocks,
+    gather,
+    move,
+    nonzero_positions,
+    require_memory,
+)
 from .sampling import (
     SAMPLE_SIZE,
     dropout,
@@ -20,6 +27,7 @@ from .sampling import (
 __all__ = [
     'SAMPLE_SIZE',
     'scramble',
+    'move',
     'allocate',
     'fork_generator',
     'blocks',

@@ -98,14 +98,27 @@ def nonzero_positions(x: Tensor) -> Tensor:
     if x.device.type != 'cpu' or x.dtype == torch.bfloat16:
         return x.nonzero()[:, 0]
     array = x.numpy()  # Likewise, and NumPy scans a mask far quicker.
-    return torch.from_numpy(
-        np.flatnonzero(array if x.dtype == torch.bool else array != 0)
+    if x.dtype == torch.bool:
+        return torch.from_numpy(np.flatnonzero(array))
+    # Skipping eight zeros at a time halves the scan of a bag of words.
+    mask = np.zeros(-(-len(array) // 8), np.uint64)
+    np.not_equal(array, 0, out=mask.view(bool)[: len(array)])
+    words = np.flatnonzero(mask != 0)
+    inside = np.flatnonzero(mask[words].view(bool))
+    return torch.from_numpy(words[inside >> 3] << 3 | inside & 7)
+
+
+def move(x: Tensor, device: torch.device) -> Tensor:
+    """Sends to a GPU without making the host wait for it."""
+    return x.to(device, non_blocking=device.type == 'cuda')
+
+
+def gather(values: Tensor, index: Tensor, out: Tensor | None = None) -> Tensor:
+    """Unlike :func:`torch.index_select` on a vector, this uses every thread."""
+    out = (
+        empty(index.shape, values.dtype, values.device) if out is None else out
     )
-
-
-def gather(values: Tensor, index: Tensor) -> Tensor:
-    out = empty(index.shape, values.dtype, values.device)
-    return torch.index_select(values, 0, index, out=out)
+    return torch.take(values, index, out=out)
 
 
 def allocate(

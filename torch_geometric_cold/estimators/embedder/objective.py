@@ -8,7 +8,7 @@ from torch_geometric_cold.features.rows import EncodedModality, read_rows
 from torch_geometric_cold.nn import CoCoMG
 from torch_geometric_cold.ops import Matrix, View
 from torch_geometric_cold.training.loop import Batch, Objective
-from torch_geometric_cold.utils import hide_modalities, require_memory
+from torch_geometric_cold.utils import hide_modalities, move, require_memory
 
 from .network import EmbedderNetwork
 from .recipe import CoCoMGRecipe
@@ -88,8 +88,8 @@ class EmbedderObjective(Objective):
 
         target = None
         if self.target is not None:
-            target = self.target[torch.searchsorted(self.nodes, taught)].to(
-                z.device
+            target = move(
+                self.target[torch.searchsorted(self.nodes, taught)], z.device
             )
         return loss_terms(
             model, z, proximities, anchors, target, self.metric, recipe
@@ -99,7 +99,7 @@ class EmbedderObjective(Objective):
         count = self.recipe.num_rows or len(self.nodes)
         if count >= len(self.nodes):
             return None, self.proximities
-        rows = batch.nodes[:count].to(self.network.device)
+        rows = move(batch.nodes[:count], self.network.device)
         return rows, [proximity[rows] for proximity in self.proximities]
 
     def _sample_walks(

@@ -154,7 +154,7 @@ class Ranker(torch.nn.Module):
             [*(key for key, _ in ballots), popular]
         ).unique(return_inverse=True)
         votes = query.new_zeros(SPACES, len(pairs), CHANNELS)
-        for total, (key, weight), at in zip(
+        for total, (_, weight), at in zip(
             votes,
             ballots,
             place.split([*(len(key) for key, _ in ballots), len(popular)]),

@@ -12,6 +12,7 @@ from torch_geometric_cold.features.rows import Rows
 from torch_geometric_cold.features.tokens import Tokenizer
 from torch_geometric_cold.nn import NTSFormer
 from torch_geometric_cold.targets.tasks import TASKS
+from torch_geometric_cold.utils import move
 
 #: Encoded rows have unit length. This one suits the experts' first layer.
 GAIN = 8.0
@@ -80,7 +81,8 @@ class SupervisedNetwork(Network):
     def hop_tokens(self, hops: Sequence[Tensor]) -> list[Tensor]:
         pairs = zip(self.tokenizers, hops, strict=True)
         return [
-            GAIN * tokenizer.finish(x.to(self.device)) for tokenizer, x in pairs
+            GAIN * tokenizer.finish(move(x, self.device))
+            for tokenizer, x in pairs
         ]
 
     def student(self, rows: Rows) -> Tensor:

@@ -6,6 +6,7 @@ from torch_geometric_cold.features.rows import Rows, read_rows
 from torch_geometric_cold.nn import NTSFormer, NTSFormerOutput
 from torch_geometric_cold.targets.tasks import Task
 from torch_geometric_cold.training.loop import Batch, Objective, Record
+from torch_geometric_cold.utils import move
 
 from .network import SupervisedNetwork
 from .recipe import NTSFormerRecipe
@@ -75,7 +76,7 @@ class SupervisedObjective(Objective):
             hops = network.hop_tokens(
                 [table.index_select(0, nodes) for table in self.tokens.hops]
             )
-        target = self.target.index_select(0, nodes).to(network.device)
+        target = move(self.target.index_select(0, nodes), network.device)
         if self.mixup:
             share = self._shares(missing, batch.dropout)
             own, hops, (target,) = (
@@ -88,7 +89,9 @@ class SupervisedObjective(Objective):
             student = student.index_select(1, self.columns)
             teacher = teacher.index_select(1, self.columns) if hops else None
         known = (
-            None if recipe.soft_labels else self.known[nodes].to(network.device)
+            None
+            if recipe.soft_labels
+            else move(self.known[nodes], network.device)
         )
         out = NTSFormerOutput(student, teacher, gate)
         return loss_terms(
