@@ -1,4 +1,4 @@
-"""The classifier with five labels a class, and with every warm node labelled."""
+"""The classifier with five labels a class, and with all of them."""
 
 import torch
 

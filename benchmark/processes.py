@@ -19,7 +19,10 @@ if not dist.is_initialized() or dist.get_rank() == 0:
 
 
 def measure(run: Run) -> dict[str, float]:
-    launcher = f'torch.distributed.run --standalone --local-addr=127.0.0.1 --nproc-per-node={run.value} --no-python'
+    launcher = (
+        f'torch.distributed.run --standalone --local-addr=127.0.0.1 '
+        f'--nproc-per-node={run.value} --no-python'
+    )
     count = 100 if run.quick else int(run.dataset.split()[0].replace(',', ''))
     done = subprocess.run(
         [

@@ -80,7 +80,8 @@ def _interval(differences: pd.Series) -> str:
     count = differences.count()
     if count < 2:
         return f'{differences.mean():+.1f}' * count
-    return f'{differences.mean():+.1f} ± {t.ppf(0.975, count - 1) * differences.sem():.1f}'
+    margin = t.ppf(0.975, count - 1) * differences.sem()
+    return f'{differences.mean():+.1f} ± {margin:.1f}'
 
 
 def _markdown(title: str, table: pd.DataFrame) -> str:

@@ -2,8 +2,8 @@
 its own. The data's own memory is counted. 'two-views' has 128 features and 10
 edges a node in each view. 'mapped' has one such view, and its features in a
 file. 'table' is a raw table of books, and its time includes 'from_table'.
-'Goodreads' has the shape of Goodreads-NC at 685,294 nodes: 7.2 million pairs and
-two modalities of width 768.
+'Goodreads' has the shape of Goodreads-NC at 685,294 nodes: 7.2 million pairs
+and two modalities of width 768.
 """
 
 import resource

@@ -2,6 +2,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch_geometric.data import Data, HeteroData
@@ -117,7 +119,11 @@ def assert_same_graph(a, b):
     for left, right in zip(a.stores, b.stores, strict=True):
         assert set(left) == set(right)
         for key, value in left.items():
-            if hasattr(value, 'to_dense'):
+            if getattr(value, 'is_sparse', False):  # It may be very wide.
+                torch.testing.assert_close(
+                    value, right[key], rtol=0, atol=0, equal_nan=True
+                )
+            elif hasattr(value, 'to_dense'):
                 torch.testing.assert_close(
                     value.to_dense(),
                     right[key].to_dense(),
@@ -137,6 +143,47 @@ def whole_graph(num_nodes=300, **options):
 def small_graph(num_nodes=300, **options):
     return HideModalities(0)(
         ColdStartSplit(0.15, 0.15, 0.3, 0)(whole_graph(num_nodes, **options))
+    )
+
+
+BOOK_FEATURES = ['title', 'price', 'published', 'country', 'signed']
+
+
+def books(count, seed=0):
+    """A raw table, in which the title and the author tell the genre."""
+    rng = np.random.default_rng(seed)
+    genre = rng.integers(3, size=count)
+    words = np.where(
+        rng.random((count, 4)) < 0.3,
+        genre[:, None],
+        rng.integers(3, size=(count, 4)),
+    )
+    author = genre + 3 * rng.integers(20, size=count)
+    price = rng.lognormal(2, 1, count).round(2)
+    names = np.array(['crime', 'poetry', 'travel'])[genre]
+    return pd.DataFrame(
+        {
+            'isbn': [f'{seed}{i:05}x' for i in range(count)],
+            'title': [
+                ' '.join(f'w{w}' for w in row)
+                for row in words + 3 * rng.integers(15, size=words.shape)
+            ],
+            'price': np.where(rng.random(count) < 0.1, np.nan, price),
+            'published': np.datetime64('2000-01-01')
+            + rng.integers(9000, size=count).astype('m8[D]'),
+            'country': rng.choice(['Peru', 'Japan', 'Namibia'], count),
+            'signed': rng.random(count) < 0.3,
+            'author': [f'author {i}' for i in author],
+            'genre': names,
+            'tags': [
+                [name, 'cheap'][: 1 + (cost < 7)]
+                for name, cost in zip(names.tolist(), price, strict=True)
+            ],
+            'rating': 100
+            + 5 * genre
+            + 2 * np.log(price)
+            + rng.normal(size=count),
+        }
     )
 
 

@@ -30,7 +30,8 @@ WAITS = set(
     'linalg_svd'.split()
 )
 ANY_DEVICE = set(
-    'copy_ __deepcopy__ __set__ view_as expand_as _has_compatible_shallow_copy_type'.split()
+    'copy_ __deepcopy__ __set__ view_as expand_as '
+    '_has_compatible_shallow_copy_type'.split()
 )
 
 

@@ -1,9 +1,13 @@
+import unicodedata
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 
+from helpers import BOOK_FEATURES, assert_same_graph, books
 from torch_geometric_cold.data import Graph, from_table, load_graph, save_graph
+from torch_geometric_cold.data.cells import words
 from torch_geometric_cold.transforms import ColdStartSplit
 
 
@@ -122,18 +126,36 @@ def test_a_popular_value_costs_one_edge_a_row():
             {'id': 'id'},
             r"repeated values, such as \['a'\]",
         ),
-        (
-            {'id': ['a', None]},
-            {'id': 'id'},
-            r'empty in the rows at positions \[1\]',
-        ),
+        ({'id': ['a', None]}, {'id': 'id'}, 'position 1, is empty'),
         ({'id': [2.0**60, 1]}, {'id': 'id'}, 'lost digits'),
         (
             {'genre': ['a']},
             {'label': 'gerne'},
             "no column 'gerne' .but has .'genre'",
         ),
-        ({'genre': [['a', 'b']]}, {'label': 'genre'}, 'single values'),
+        ({'id': [['a', 'b']]}, {'id': 'id'}, 'single values'),
+        (
+            {'p': np.arange(99) * 1.37},
+            {'label': 'p'},
+            "looks like numbers.*'target'",
+        ),
+        ({'p': np.arange(99) * 10}, {'label': 'p'}, 'looks like numbers'),
+        (
+            {'g': ['a|b', 'a', 'b', 'b|a']},
+            {'label': 'g'},
+            "tags.*separator='|'",
+        ),
+        (
+            {'g': ['a, b', 'a', 'b', 'b, a']},
+            {'label': 'g'},
+            "tags.*separator=','",
+        ),
+        (
+            {'g': [f'row {i}' for i in range(99)]},
+            {'label': 'g'},
+            'ids or free text',
+        ),
+        ({'cast': ['a|b', 'c|d']}, {'relations': 'cast'}, 'separator'),
         ({'a': ['x']}, {'label': 'a', 'relations': ['a']}, 'leak'),
         ({'day': ['01/02/2024']}, {'time': 'day'}, '01/02/2024.*to_datetime'),
         ({'a': [1]}, {'missing': {'txet': [True]}}, 'x_txet'),
@@ -155,7 +177,7 @@ def test_features_must_line_up():
 
 def test_minus_one_is_never_a_class_by_accident():
     store = build({'y': [4, -1, 0]}, label='y')['item']
-    assert store.y.tolist() == [1, -1, 0] and store.class_names == ['0', '4']
+    assert store.y.tolist() == [4, -1, 0] and 'class_names' not in store
     with pytest.raises(ValueError, match='may be a class or mean unlabelled'):
         build({'y': [1, -1, 0]}, label='y')
 
@@ -163,3 +185,119 @@ def test_minus_one_is_never_a_class_by_accident():
 def test_nullable_features():
     table = pd.DataFrame({'a': [1, 2], 'b': [0.5, None]}).convert_dtypes()
     assert from_table(table, table)['item'].x[0].tolist() == [1, 0.5]
+
+
+@pytest.mark.parametrize(
+    'weights', [pd.to_datetime(['2020-01-01']), ['high'], [None], [-1]]
+)
+def test_a_third_column_that_is_no_weight(weights):
+    with pytest.raises(ValueError, match="'when'.*weight"):
+        build(
+            {'a': [1, 2]},
+            edges=pd.DataFrame({'from': [0], 'to': [1], 'when': weights}),
+        )
+
+
+@pytest.mark.parametrize('column', ['label', 'target'])
+def test_the_label_among_the_features(column):
+    table = pd.DataFrame({'a': [1, 2], 'y': [0, 1]})
+    for features in (table, ['a', 'y'], {'more': ['y']}):
+        with pytest.raises(ValueError, match='would leak'):
+            from_table(table, features, **{column: 'y'})
+
+
+@pytest.mark.parametrize(
+    'cells, kind',
+    [
+        ([1, 2.5, None], 'number'),
+        (['1', '2e3', 'n/a'], 'number'),
+        ([True, None, False], 'boolean'),
+        (['Yes', 'no', ''], 'boolean'),
+        (['2020-01-31', '2021-02-01T10:00Z', None], 'date'),
+        (pd.to_datetime(['2020-01-31', None, None]), 'date'),
+        (['01234', '99501', '10001'], 'category'),
+        (['New York', 'New York', 'New York'], 'category'),
+        (['The Long Goodbye', 'Brief Lives', 'Dune'], 'text'),
+        (['中国好声音', '東京物語', 'ต้มยำกุ้ง'], 'text'),
+        ([['a'], [], ['b', 'c']], 'list'),
+        ([[0.5, 1.0], None, [2.0, 0.1]], 'vector'),
+    ],
+)
+def test_kinds_are_inferred(cells, kind):
+    assert Graph(
+        from_table(pd.DataFrame({'a': cells}), ['a'])
+    ).schema.kinds == {'a': kind}
+
+
+@pytest.mark.parametrize(
+    'cells, message',
+    [
+        (['1,234', '5', '7'], "position 0, has '1,234'"),
+        (['$5', '$7.50', '$1'], 'without units'),
+        ([1, 2, 3, 4, 'l2'], "position 4, has 'l2'"),
+        (['01/02/2024', '03/04/2024'], 'no ISO date'),
+        ([1.0, np.inf], 'finite'),
+    ],
+)
+def test_ambiguous_cells_are_refused_unless_their_kind_is_given(cells, message):
+    table = pd.DataFrame({'a': cells})
+    with pytest.raises(ValueError, match=message):
+        from_table(table, ['a'])
+    assert Graph(
+        from_table(table, ['a'], kinds={'a': 'category'})
+    ).schema.kinds == {'a': 'category'}
+
+
+@pytest.mark.parametrize(
+    'text, expected',
+    [
+        ('Ｓtraße, DÉJÀ-vu!', ['strasse', 'déjà', 'vu']),
+        ('हिन्दी फ़िल्म', ['हिन्दी', 'फ़िल्म']),
+        ('Tokyo 東京都', ['tokyo', '東', '京', '都', '東京', '京都']),
+    ],
+)
+def test_words_in_any_script(text, expected):
+    assert words(text) == [
+        unicodedata.normalize('NFKC', word) for word in expected
+    ]
+
+
+def test_literal_columns():
+    table = pd.DataFrame(
+        {
+            'day': ['1970-03-02T12:00', None],
+            'n': [0, 7],
+            'g': ['b|a', 'a'],
+            't': [[], None],
+        }
+    )
+    store = from_table(table, ['day', 'n'], label='g', separator={'g': '|'})[
+        'item'
+    ]
+    expected = torch.tensor([[60.5, 3, 1, 0], [torch.nan] * 3 + [7]]).double()
+    torch.testing.assert_close(store.x, expected, equal_nan=True)
+    assert store.y.tolist() == [[1, 1], [1, 0]] and store.class_names == [
+        'a',
+        'b',
+    ]
+
+
+def test_polars_and_arrow_give_the_same_graph():
+    polars, arrow = (
+        pytest.importorskip('polars'),
+        pytest.importorskip('pyarrow'),
+    )
+    table = books(50)
+    graphs = [
+        from_table(
+            t,
+            BOOK_FEATURES,
+            id='isbn',
+            label='tags',
+            time='published',
+            relations=['author'],
+        )
+        for t in (table, polars.from_pandas(table), arrow.table(table))
+    ]
+    for other in graphs[1:]:
+        assert_same_graph(other, graphs[0])

@@ -3,16 +3,19 @@ import hashlib
 import socket
 import threading
 from http.server import HTTPServer, SimpleHTTPRequestHandler
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from torch_geometric.transforms import RandomNodeSplit
 
 from helpers import RunsCode, assert_same_graph
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.datasets import (
     MultimodalDataset,
     MultiplexDataset,
+    SingleViewDataset,
     synthetic_graph,
 )
 from torch_geometric_cold.transforms import ColdStartSplit
@@ -64,12 +67,21 @@ def test_mm_graph(host, tmp_path, name, folder):
     serve_mm_graph(host, folder)
     data = MultimodalDataset(tmp_path, name)[0]
     assert data.edge_index.tolist() == [[0, 1, 1, 2], [1, 0, 2, 1]]
-    assert data.y.tolist() == [10, -1, 0, 3] and data.num_nodes == 4
+    first = -1 if name == 'goodreads-nc' else 10
+    assert data.y.tolist() == [first, -1, 0, 3] and data.num_nodes == 4
+    assert MultimodalDataset(tmp_path, name, paper_labels=True)[0].y[0] == 10
     assert data.x_text[1].tolist() == [4, 5] and data.x_image[1].tolist() == [
         6,
         7,
     ]
     for count in (1, 2):
+        transform = RandomNodeSplit(num_val=count, num_test=0)
+        assert (
+            MultimodalDataset(tmp_path, name, pre_transform=transform)[
+                0
+            ].val_mask.sum()
+            == count
+        )
         split = MultimodalDataset(
             tmp_path, name, pre_transform=ColdStartSplit(0, count)
         )[0]
@@ -188,3 +200,28 @@ def test_synthetic_graph():
     )
     same = data.y[data.edge_index[0]] == data.y[data.edge_index[1]]
     assert same.float().mean() == pytest.approx(0.6 + 0.4 / 4, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    'name, shape, classes, homophily',
+    [
+        ('Facebook', (22_470, 4714), 4, 0.89),
+        ('BlogCatalog', (5196, 8189), 6, 0.40),
+        ('Tolokers', (11_758, 10), 2, 0.59),
+        ('Squirrel', (2223, 2089), 5, 0.21),
+    ],
+)
+def test_single_view(real_data, name, shape, classes, homophily):
+    dataset = SingleViewDataset(real_data, name)
+    data = dataset[0]
+    assert data.x.shape == shape and data.y.unique().tolist() == list(
+        range(classes)
+    )
+    source, target = data.y[data.edge_index]
+    assert data.is_undirected() and (
+        source == target
+    ).float().mean() == pytest.approx(homophily, abs=0.006)
+    for path, checksum in zip(
+        dataset.raw_paths, dataset.source.files.values(), strict=True
+    ):
+        assert hashlib.sha256(Path(path).read_bytes()).hexdigest() == checksum

@@ -5,11 +5,7 @@ from helpers import quick, same_weights, small_graph, whole_graph
 from torch_geometric_cold import ColdStartClassifier
 from torch_geometric_cold.datasets import synthetic_graph
 from torch_geometric_cold.evaluation import cold_start_report
-from torch_geometric_cold.transforms import (
-    ColdStartSplit,
-    HighOrderProximity,
-    MultiHopTokens,
-)
+from torch_geometric_cold.transforms import ColdStartSplit, MultiHopTokens
 
 
 def classifier(**options):
@@ -40,11 +36,12 @@ def test_labels_with_gaps():
     data.y, data.class_names = torch.tensor([0, 1, 4])[data.y], list('abcdef')
     data.y[data.test_mask.nonzero()[0]] = 5
     model = classifier(epochs=30).fit(data)
-    assert model.classes_.tolist() == [0, 1, 4] and model.class_names_ == list(
-        'abe'
-    )
+    assert model.class_names_ == list('abcdef')
+    assert not model.predict_proba(data)[:, [2, 3, 5]].any()
     assert model.predict(data).unique().tolist() == [0, 1, 4]
     assert cold_start_report(model, data).unseen_classes == ['f']
+    del data.class_names
+    assert classifier().fit(data).classes_.tolist() == [0, 1, 4]
 
 
 def test_only_permitted_labels_are_read():
@@ -74,22 +71,11 @@ def test_rescaling_a_modality_changes_nothing():
     torch.testing.assert_close(found, expected, atol=2e-3, rtol=0)
 
 
-@pytest.mark.parametrize('bag', [False, True])
-def test_given_tokens_are_used(bag):
-    data = small_graph(modalities={'x_text': 300, 'x_image': 8})
-    data.x_text = (data.x_text > 1.3).float() if bag else data.x_text + 5
-    given = MultiHopTokens()(data)
-    found, expected = (
-        classifier(precision='float32').fit(d) for d in (given, data)
+def test_tokens_on_the_graph_are_not_read():
+    data = small_graph()
+    assert same_weights(
+        classifier().fit(MultiHopTokens()(data)), classifier().fit(data)
     )
-    torch.testing.assert_close(
-        found.predict_proba(data),
-        expected.predict_proba(data),
-        atol=2e-3,
-        rtol=0,
-    )
-    given.x_image_hops = given.x_image_hops.flip(0)
-    assert not same_weights(classifier(precision='float32').fit(given), found)
 
 
 def test_early_stopping_keeps_the_best_epoch():
@@ -104,7 +90,8 @@ def test_early_stopping_keeps_the_best_epoch():
 @pytest.mark.parametrize(
     'y, message',
     [
-        (torch.ones(300, 3), 'multi-label'),
+        (torch.arange(900).view(300, 3), 'zeros and ones'),
+        (torch.arange(300) % 5 - 2, 'from -2 to 2'),
         (torch.rand(300), 'whole class ids'),
         (None, 'no labels'),
         (torch.zeros(300), 'two or more classes'),
@@ -147,17 +134,6 @@ def test_predictions_by_id():
     )
 
 
-def test_given_tokens_are_centred_by_the_edges_that_made_them():
-    data = small_graph()
-    data.x_text = data.x_text + 100
-    given = HighOrderProximity()(MultiHopTokens()(data))
-    found, expected = (
-        classifier(recipe='paper', precision='float32').fit(d).history_[0]
-        for d in (given, data)
-    )
-    assert found == pytest.approx(expected, abs=1e-3)
-
-
 def test_a_gain_from_unlabelled_nodes_is_not_credited_to_the_graph():
     data = ColdStartSplit(0.1, 0.3, 0.05, 0)(
         synthetic_graph(homophily=0.0, signal=3.0)
@@ -167,3 +143,80 @@ def test_a_gain_from_unlabelled_nodes_is_not_credited_to_the_graph():
     )
     assert report.groups['all'].low > 0 > report.without_edges.low
     assert 'not clearly by the graph' in report.verdict
+
+
+def test_a_rare_class_is_found_and_reported():
+    data = whole_graph(3000, signal=1.5)
+    data.y, data.class_names = (data.y == 0).long(), None
+    data = data.subgraph((data.y == 0) | (torch.rand(3000) < 0.08))
+    data = ColdStartSplit(0.1, 0.4, seed=0)(data)
+    positives = data.test_mask & (data.y == 1)
+    plain, balanced = (
+        classifier(epochs=20, class_weight=weight).fit(data)
+        for weight in (None, 'balanced')
+    )
+    recall = [
+        model.predict(data)[positives].float().mean()
+        for model in (plain, balanced)
+    ]
+    assert recall[1] > max(0.7, recall[0] + 0.1)
+    report = cold_start_report(balanced, data)
+    assert (
+        report.decided_by == 'roc_auc'
+        and report.metrics['roc_auc'].model > 0.85
+    )
+    assert 'balanced_accuracy' in str(report)
+    with pytest.raises(ValueError, match='class_weight'):
+        classifier(class_weight={7: 2.0}).fit(data)
+
+
+def test_few_balanced_labels_do_not_hide_the_true_shares():
+    data = whole_graph(2000, signal=0.5)
+    data.y = (torch.rand(2000) < 0.15).long()
+    data = ColdStartSplit(0.2, 0.2, seed=0)(data)
+    kept = torch.cat(
+        [(data.train_mask & (data.y == c)).nonzero()[:5, 0] for c in (0, 1)]
+    )
+    data.train_mask = torch.isin(torch.arange(2000), kept)
+    assert classifier().fit(data).score(data) > 0.8
+
+
+@pytest.mark.parametrize('kind_of_graph', ['random', 'useful'])
+def test_edges_never_make_the_answer_worse(kind_of_graph):
+    whole = whole_graph(
+        2000, signal=1.5, homophily=0.7 * (kind_of_graph == 'useful')
+    )
+    data = ColdStartSplit(0.1, 0.4, 0.2, 0)(whole)
+    model, whole.test_mask = classifier(epochs=20).fit(data), data.test_mask
+    gain = accuracy(model, whole, use_edges=True) - accuracy(model, data)
+    assert gain > (0.1 if kind_of_graph == 'useful' else -0.01)
+
+
+def test_a_million_columns_cost_only_their_stored_values():
+    data = small_graph()
+    columns = (data.y[:, None] + 3 * torch.randint(40, (300, 10))) * 8191
+    index = torch.stack(
+        [torch.arange(300).repeat_interleave(10), columns.flatten()]
+    )
+    data.x_text = torch.sparse_coo_tensor(index, torch.ones(3000), (300, 10**6))
+    model = classifier(epochs=20).fit(data)
+    assert (
+        sum(x.numel() for x in model.network_.state_dict().values()) < 100_000
+    )
+    assert cold_start_report(model, data).groups['none missing'].model == 1
+
+
+def test_tags():
+    data = small_graph(600)
+    data.y = torch.stack([data.y == 0, data.y > 0, data.y == 2], dim=1).float()
+    data.y[~data.train_mask & ~data.cold_mask] = torch.nan
+    model = classifier(epochs=30).fit(data)
+    proba = model.predict_proba(data)
+    assert model.score(data) > 0.95 and (proba.sum(1) > 1.5).any()
+    assert torch.equal(model.predict(data), (proba > 0.5).long())
+    assert ['class 1', 'class 2'] in model.predict_frame(data)[
+        'prediction'
+    ].tolist()
+    assert cold_start_report(model, data).metrics[
+        'average_precision'
+    ].model == pytest.approx(model.score(data))

@@ -89,6 +89,9 @@ def test_absent_modalities(fitted):
     }
     assert torch.equal(output(fitted, marked), expected)
     assert torch.equal(output(fitted, {'x_text': x}), expected)
+    for blank in (torch.nan, 0.0):
+        nodes = {'text': x, 'image': torch.full((4, 8), blank)}
+        assert torch.equal(output(fitted, nodes), expected)
     assert output(fitted, {**marked, 'x_text_missing': gone}).isfinite().all()
 
 
@@ -138,17 +141,12 @@ def test_every_form_of_graph(kind, form):
     [
         ({'x_text': torch.ones(2, 5)}, "'x_text' has width 5"),
         ({'x_txet': torch.ones(2, 12)}, "Unknown modalities .'x_txet"),
-        ({'text': torch.ones(2, 12)}, "Unknown modalities .'text"),
         (
             {'x_text': torch.ones(2, 12), 'x_image': torch.ones(3, 8)},
             'rows for 3 nodes',
         ),
         ({'x_text': torch.ones(12)}, 'must be a real matrix'),
         ({'x_text': torch.full((2, 12), torch.inf)}, 'inf in row 0'),
-        (
-            {'x_text': torch.full((2, 12), 1e300, dtype=torch.float64)},
-            'too large',
-        ),
         (
             {'x_text': torch.ones(2, 12), 'x_text_missing': torch.ones(2)},
             'bool mask',
@@ -186,8 +184,8 @@ def test_a_failed_fit_keeps_the_last_model(kind):
     data = small_graph()
     model = quick(kind).fit(data)
     expected, broken = output(model, data), data.clone()
-    broken.x_text[data.train_mask] = torch.nan
-    with pytest.raises(ValueError, match="'x_text' has NaN"):
+    broken.x_text[data.train_mask] = torch.inf
+    with pytest.raises(ValueError, match="'x_text' has inf"):
         model.fit(broken)
     assert torch.equal(output(model, data), expected)
 
@@ -245,7 +243,9 @@ def test_edges_are_read_only_on_request_and_only_nearby(fitted, monkeypatch):
     monkeypatch.setattr(
         Modality,
         'rows',
-        lambda self, nodes: read.append(nodes) or rows(self, nodes),
+        lambda self, nodes, *more: (
+            read.append(nodes) or rows(self, nodes, *more)
+        ),
     )
     torch.testing.assert_close(
         output(fitted, Graph(whole), use_edges=True, index=nodes), full[nodes]
@@ -266,11 +266,12 @@ def test_the_callers_modes_change_nothing(kind, fitted):
         assert ColdStartSplit()(whole).cold_mask.sum() == 60
 
 
-def test_variation_that_float32_would_lose_is_refused(kind):
+def test_variation_that_float32_would_lose_is_kept(kind, fitted):
     data = small_graph()
     data.x_text = data.x_text.double() + 1e9
-    with pytest.raises(ValueError, match='Subtract their mean'):
-        quick(kind).fit(data)
+    found = output(quick(kind, device='cpu').fit(data), data)
+    expected = output(fitted, small_graph())
+    assert torch.cosine_similarity(found, expected).mean() > 0.99
 
 
 def test_a_table_keeps_its_columns_and_views(kind, tmp_path):
@@ -279,8 +280,8 @@ def test_a_table_keeps_its_columns_and_views(kind, tmp_path):
     )
     table['y'], table['team'], table['town'] = (
         table.a > 0,
-        table.index // 2,
-        table.index % 5,
+        table.a.rank() // 3,
+        (table.a + table.b).rank() // 13,
     )
     table.loc[0, ['team', 'town']] = 99
 

@@ -90,15 +90,73 @@ def test_random_edges_do_no_harm():
     assert min(cold, warm) > plain - 0.02
 
 
-@pytest.mark.parametrize(
-    'words, rate', [(5, 0.4), (25, 0.5), (100, 0.75), (600, 0.4)]
-)
-def test_long_bags_get_more_dropout(words, rate):
-    x = torch.rand(50, 600).argsort(1) < words
-    data = Data(
-        x=x * torch.rand(50, 600), edge_index=torch.randint(50, (2, 99))
+@pytest.mark.parametrize('added', ['random', 'coarse', 'duplicated', 'tied'])
+def test_an_added_view_costs_little(added):
+    data = whole_graph(1500, num_views=1, modalities={'x': 24}, signal=2.2)
+    data.x = torch.cat([data.x, torch.randn(1500, 1)], dim=1)
+    group = (
+        data.x[:, -1].argsort().argsort() // 150
+        if added == 'tied'
+        else torch.randint(4, (1500,))
     )
-    assert quick(ColdStartEmbedder).fit(data).network_.model.dropout == rate
+    edges = {
+        'random': torch.randint(1500, (2, 9000)),
+        'duplicated': data.edge_index,
+    }.get(added, (group == group[:, None]).nonzero().t())
+    plain, before, after = (
+        clustering_scores(z, data.y)['nmi']
+        for z in (
+            data.x,
+            *(
+                ColdStartEmbedder(0).fit_transform(d)
+                for d in (data, with_view(data, edges))
+            ),
+        )
+    )
+    assert after > before - 0.02 and after > plain
+
+
+def test_the_first_columns_matter_most():
+    data = whole_graph(1500, modalities={'x': 100})
+    z = ColdStartEmbedder(0).fit_transform(data)
+    assert (z.var(0).diff() <= 1e-6).all()
+    first, whole = (clustering_scores(x, data.y)['nmi'] for x in (z[:, :8], z))
+    assert first > whole - 0.03
+
+
+def test_a_large_graph_is_read_by_random_walks(monkeypatch):
+    data = whole_graph(2000, modalities={'x': 40}, distractors=4)
+    exact = clustering_scores(ColdStartEmbedder(0).fit_transform(data), data.y)[
+        'nmi'
+    ]
+    monkeypatch.setattr(
+        'torch_geometric_cold.targets.neighborhoods.EXACT_NODES', 0
+    )
+    walked = clustering_scores(
+        ColdStartEmbedder(0).fit_transform(data), data.y
+    )['nmi']
+    assert walked > exact - 0.1 > clustering_scores(data.x, data.y)['nmi'] + 0.2
+
+
+def test_trust_is_absent_where_it_is_not_measured():
+    model = quick(ColdStartEmbedder).fit(small_graph())
+    assert not hasattr(
+        model.set_params(recipe='paper').fit(small_graph()), 'trust_'
+    )
+
+
+def test_fifty_views_need_one_encoder():
+    model = quick(ColdStartEmbedder).fit(whole_graph(200, num_views=50))
+    assert len(model.trust_) == 50 and model.network_.model.num_views == 1
+
+
+@pytest.mark.parametrize('proximity', ['walks', 'exact'])
+def test_the_papers_terms_join_the_target(proximity):
+    model = quick(
+        ColdStartEmbedder, alpha=0.1, beta=0.1, proximity=proximity
+    ).fit(small_graph())
+    assert {'local', 'consistency', 'guide'} < set(model.history_[0])
+    assert model.history_[-1]['loss'] < model.history_[0]['loss']
 
 
 def test_a_given_proximity_is_used_as_it_is():

@@ -18,7 +18,7 @@ ENVIRONMENT = {
     'GLOO_SOCKET_IFNAME': 'lo0' if sys.platform == 'darwin' else 'lo',
 }
 WORKER = """
-import os, time, torch, torch_geometric_cold as cold
+import os, sys, time, torch, torch_geometric_cold as cold
 from helpers import quick, small_graph
 from torch_geometric_cold.training.checkpoint import Checkpoint
 from torch_geometric_cold.nn.experts import MixtureOfExperts
@@ -26,10 +26,11 @@ from torch_geometric_cold.nn.experts import MixtureOfExperts
 reset = MixtureOfExperts.reset_parameters
 def with_idle_expert(self, generator=None):
     reset(self, generator)
-    self.position_gate.data[:, 0] = -1e4
+    self.position_gate.data[:, :1] = -1e4
 MixtureOfExperts.reset_parameters = with_idle_expert
 
 rank = os.environ['RANK']
+sys.stderr.isatty = lambda: True
 remove = Checkpoint.remove
 def remove_late(self):
     time.sleep(rank == '0')  # The other process must not run ahead.
@@ -40,9 +41,14 @@ torch.manual_seed(int(rank))
 for kind in (cold.ColdStartEmbedder, cold.ColdStartClassifier):
     model = quick(kind, seed=None, epochs=30, lr=0.01, verbose=True)
     model.set_params(device='cpu')
+    if kind is cold.ColdStartClassifier:
+        model.set_params(num_experts=6)
     model.fit(small_graph(1001), checkpoint='fit.pt')
     model.save(f'{kind.__name__}-{rank}.pt')
     torch.save(model.network_.state_dict(), f'{kind.__name__}-{rank}.state')
+
+model = quick(cold.ColdStartLinkPredictor, device='cpu').fit(small_graph())
+torch.save(model.predict(small_graph()), f'links-{rank}.state')
 
 # Fewer nodes in a batch than there are processes.
 model = quick(cold.ColdStartClassifier, epochs=1, batch_size=1, device='cpu')
@@ -69,6 +75,9 @@ def test_two_processes(tmp_path):
         'ColdStartEmbedder-0.pt',
     ]
 
+    torch.testing.assert_close(
+        *(torch.load(tmp_path / f'links-{rank}.state') for rank in (0, 1))
+    )
     data = small_graph(1001)
     for kind in (ColdStartEmbedder, ColdStartClassifier):
         states = [
@@ -122,6 +131,11 @@ quick(cold.{kind.__name__}, **{options}).fit(small_graph(), checkpoint='fit.pt')
         quick(kind, **options, lr=0.5).fit(small_graph(), checkpoint=path)
     with pytest.raises(ValueError, match='other data'):
         quick(kind, **options).fit(small_graph(seed=1), checkpoint=path)
+    for change in (torch.neg, lambda x: x.flip(0)):
+        changed = small_graph()
+        changed.x_text = change(changed.x_text)
+        with pytest.raises(ValueError, match='other data'):
+            quick(kind, **options).fit(changed, checkpoint=path)
     resumed = quick(kind, **options).fit(small_graph(), checkpoint=path)
     assert 'mark' in resumed.history_[0] and not path.exists()
     assert same_weights(resumed, quick(kind, **options).fit(small_graph()))

@@ -1,10 +1,20 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
+from torch_geometric.data import Data
 
-from helpers import ROOT, RunsCode, output, python, quick, small_graph
+from helpers import (
+    ESTIMATORS,
+    ROOT,
+    RunsCode,
+    output,
+    python,
+    quick,
+    small_graph,
+)
 from torch_geometric_cold import ColdStartClassifier, ColdStartEmbedder
 from torch_geometric_cold.data import save_graph
 
@@ -13,7 +23,7 @@ def test_a_new_process_gets_the_same_model(kind, fitted, tmp_path):
     fitted.save(tmp_path / 'model.pt')
     assert (
         torch.load(tmp_path / 'model.pt', weights_only=True)['format_version']
-        == 1
+        == 2
     )
     save_graph(small_graph(), tmp_path / 'graph.pt')
     python(
@@ -45,6 +55,52 @@ def test_files_of_format_1_still_open(kind):
     nodes = {'x_dense': [[1.0, -2.0, 0.5]], 'x_bag': torch.eye(1, 300)}
     expected = json.loads((folder / 'outputs.json').read_text())[kind.__name__]
     assert output(model, nodes)[0].tolist() == pytest.approx(expected, abs=1e-5)
+
+
+def fixture_graph():
+    """Directed and weighted, with an absent row."""
+    return Data(
+        x_dense=torch.arange(12.0).view(4, 3).sin() * 9,
+        x_dense_missing=torch.tensor([False, False, False, True]),
+        x_bag=(torch.arange(1200).view(4, 300) % 7 == 0)
+        * torch.arange(1.0, 5)[:, None],
+        edge_index=torch.tensor([[0, 1, 2, 3, 0], [1, 2, 1, 1, 2]]).repeat(
+            1, 2
+        ),
+        edge_type=torch.arange(2).repeat_interleave(5),
+        edge_weight=torch.arange(1.0, 11),
+    )
+
+
+def test_format_1_is_migrated_whole(kind, tmp_path):
+    folder = ROOT / 'test' / 'estimators' / 'format_1'
+    expected = json.loads((folder / 'outputs_with_edges.json').read_text())[
+        kind.__name__
+    ]
+    kind.load(folder / f'{kind.__name__}.pt').save(tmp_path / 'model.pt')
+    model = kind.load(tmp_path / 'model.pt')
+    torch.testing.assert_close(
+        output(model, fixture_graph(), use_edges=True).cpu(),
+        torch.tensor(expected),
+    )
+    data = small_graph(modalities={'x_bag': 300, 'x_dense': 3})
+    data.x_bag = (data.x_bag > 1.3).float()
+    assert (
+        output(model.set_params(warm_start=True).fit(data), data)
+        .isfinite()
+        .all()
+    )
+
+
+@pytest.mark.parametrize('estimator', ESTIMATORS)
+def test_files_of_format_2_still_open(estimator):
+    folder = ROOT / 'test' / 'estimators' / 'format_2'
+    stored = json.loads((folder / 'outputs.json').read_text())
+    model = estimator.load(folder / f'{estimator.__name__}.pt', 'cpu')
+    found = output(model, pd.DataFrame(stored['rows']))
+    torch.testing.assert_close(
+        found, torch.tensor(stored[estimator.__name__]), atol=1e-4, rtol=1e-4
+    )
 
 
 def test_numpy_settings_survive(kind, tmp_path):

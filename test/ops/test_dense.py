@@ -7,7 +7,7 @@ from torch_geometric_cold.ops import dense, grouped_linear, linear
 @pytest.fixture(autouse=True, params=[False, True])
 def convolution(request, monkeypatch):
     """Takes each kernel, whatever the CPU and the size."""
-    monkeypatch.setattr(dense, 'CONVOLUTION_WINS', request.param)
+    monkeypatch.setattr(dense, 'convolution_wins', lambda: request.param)
     monkeypatch.setattr(dense, 'LEAST_WORK', 1)
 
 

@@ -1,6 +1,6 @@
 import torch
 
-from torch_geometric_cold.ops import SparseMatrix, concat
+from torch_geometric_cold.ops import BlockMatrix, SparseMatrix
 from torch_geometric_cold.utils import dropout, hide_modalities
 
 
@@ -12,7 +12,9 @@ def test_sparse_matrix_follows_dense_maths(device):
     )
     assert torch.equal(matrix[rows].to_dense(), dense[rows])
     assert torch.equal(matrix.t().to_dense(), dense.t())
-    assert torch.equal(concat([matrix, dense]).to_dense(), dense.repeat(1, 2))
+    assert torch.equal(
+        BlockMatrix([matrix, dense]).to_dense(), dense.repeat(1, 2)
+    )
 
     weight = torch.randn(5, 3, device=device, requires_grad=True)
     grads = [

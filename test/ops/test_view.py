@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from helpers import adjacency, gcn_operator, random_graph
-from torch_geometric_cold.ops import Edges, View
+from torch_geometric_cold.ops import Edges, View, symmetrize
 
 
 def view_and_operator(seed, shared):
@@ -24,10 +24,12 @@ def test_view_is_the_gcn_operator(seed, shared):
         view.has_neighbors, (operator - operator.diag().diag()).any(1)
     )
     torch.testing.assert_close(view @ x, operator @ x)
-    torch.testing.assert_close(
-        view.propagate_at(nodes, x.__getitem__, 2),
-        (operator @ operator @ x)[nodes],
-    )
+    torch.testing.assert_close(view.diagonal, operator.diag())
+    for at in (nodes[:2], nodes.repeat(5)):
+        torch.testing.assert_close(
+            view.powers_at(at, x.__getitem__, 3),
+            [(operator.matrix_power(hop) @ x)[at] for hop in (1, 2, 3)],
+        )
 
 
 @pytest.mark.parametrize('shared', [False, True])
@@ -48,6 +50,19 @@ def test_walks_follow_the_operator(seed, shared):
 
 def test_a_product_in_blocks(monkeypatch):
     view, operator = view_and_operator(3, shared=True)
-    monkeypatch.setattr('torch_geometric_cold.ops.view.CACHE_ELEMENTS', 2**18)
+    monkeypatch.setattr('torch_geometric_cold.ops.view.CACHE_ELEMENTS', 2**17)
     x = torch.randn(len(operator), 2**17)
     torch.testing.assert_close(view @ x, operator @ x)
+
+
+@pytest.mark.parametrize('seed', range(8))
+def test_symmetrize_keeps_the_larger_direction(seed):
+    data = random_graph(seed)
+    edges = symmetrize(
+        Edges(*data.edge_index, data.edge_weight, (data.num_nodes,) * 2)
+    )
+    adj = adjacency(data)
+    torch.testing.assert_close(
+        View([edges], normalize=False).to_dense(), adj.maximum(adj.t())
+    )
+    assert symmetrize(edges) is edges

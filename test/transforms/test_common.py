@@ -177,3 +177,28 @@ def test_an_incoming_relation_is_a_view_unless_it_is_a_reverse():
         'item__sold_by__user',
         'user__bought__item',
     ]
+
+
+@pytest.mark.parametrize(
+    'transform', ON_EDGES[1:], ids=lambda t: type(t).__name__
+)
+def test_isolated_nodes_survive_batching(transform):
+    out = transform(graph([(0, 1)], both_ways=True, x_text=torch.ones(5, 1)))
+    batch = Batch.from_data_list([out, out])
+    assert out.num_nodes == 5 and set(batch.edge_index[0].tolist()) == {
+        0,
+        1,
+        5,
+        6,
+    }
+
+
+@pytest.mark.parametrize(
+    'y', [torch.randn(10), torch.eye(10, 3), torch.arange(10) - 5.0]
+)
+def test_a_split_takes_numbers_and_tags(y):
+    y = y.index_fill(0, torch.tensor(0), torch.nan)
+    out = ColdStartSplit(2, 2)(graph([], 10, y=y))
+    assert (out.train_mask | out.val_mask | out.test_mask).tolist() == [
+        False
+    ] + [True] * 9

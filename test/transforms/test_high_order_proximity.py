@@ -48,7 +48,7 @@ def test_a_star_needs_top_k():
 
 
 def test_cliques_are_not_mistaken_for_a_large_product(monkeypatch):
-    module = sys.modules['torch_geometric_cold.utils.proximity']
+    module = sys.modules['torch_geometric_cold.ops.proximity']
     monkeypatch.setattr(module, 'MAX_ENTRIES', 10_000)
     index = torch.block_diag(*torch.ones(20, 20, 20)).nonzero().t()
     out = HighOrderProximity()(Data(edge_index=index, num_nodes=400))

@@ -9,28 +9,32 @@ PROGRAM = 'python -m torch_geometric_cold'
 def parse_arguments(argv: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         PROGRAM,
-        description="Holds out cold nodes of a graph or a table, fits the models, "
-        "and scores them beside models that see features only.",
-        epilog=f"To predict with a saved model, see '{PROGRAM} predict --help'.",
+        description="Holds out cold nodes of a graph or a table, fits the "
+        "models, and scores them beside models that see features only.",
+        epilog=f"To predict with a saved model, see '{PROGRAM} predict "
+        f"--help'.",
     )
     add = parser.add_argument
     add(
         'graph',
         nargs='?',
         default='synthetic',
-        help=f"a CSV, Parquet or graph file, or one of {', '.join(NAMES)} (default: synthetic)",
+        help=f"a CSV, Parquet or graph file, or one of {', '.join(NAMES)} "
+        f"(default: synthetic)",
     )
     add('--root', default='data', help="where datasets live (default: data)")
     add(
         '--out',
         type=Path,
-        help="a folder for the models, scores.json and, with Matplotlib, report.png",
+        help="a folder for the models, scores.json and, with Matplotlib, "
+        "report.png",
     )
     add(
         '--labeled',
         type=float,
         metavar='SHARE',
-        help="the share of nodes whose labels are used (default: all of a file's, and 0.2 of a dataset's)",
+        help="the share of nodes whose labels are used (default: all of a "
+        "file's, and 0.2 of a dataset's)",
     )
     add(
         '--time',
@@ -61,7 +65,8 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
         nargs='+',
         default=[],
         metavar='COLUMN',
-        help="columns whose shared values join rows, or NAME=COLUMN,COLUMN for one relation in several",
+        help="columns whose shared values join rows, or NAME=COLUMN,COLUMN "
+        "for one relation in several",
     )
     add('--id', metavar='COLUMN', help="the rows' unique ids")
     add(

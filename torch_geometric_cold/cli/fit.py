@@ -39,13 +39,15 @@ MODELS: dict[str, Any] = {
     'links': ColdStartLinkPredictor,
 }
 OUTPUTS = [*(f'{name}.pt' for name in MODELS), 'scores.json', 'report.png']
-DEMO = """A demonstration on synthetic data: nodes in 5 classes, with noisy text and image
+DEMO = """\
+A demonstration on synthetic data: nodes in 5 classes, with noisy text and image
 features, and edges that mostly join nodes of one class. Cold nodes lose all
 their edges, and two thirds of them lose their text or their image."""
 NEXT = f"""
 Next, a real graph (downloads 2 MB), or your own table:
   {PROGRAM} ACM --out out
-  {PROGRAM} films.csv --features title year --label genre --relations director --out out"""
+  {PROGRAM} films.csv --features title year --label genre --relations director\
+"""
 
 
 def say(text: object) -> None:
@@ -72,7 +74,8 @@ def run(argv: list[str]) -> None:
         int(graph.cpu_mask(name).sum()) for name in ('cold_mask', 'train_mask')
     )
     say(
-        f"{graph.num_nodes:,} nodes: {cold:,} are held out as cold, and {train:,} give their label."
+        f"{graph.num_nodes:,} nodes: {cold:,} are held out as cold, and "
+        f"{train:,} give their label."
     )
     if graph.schema is not None and graph.schema.kinds:
         say(
@@ -92,9 +95,8 @@ def run(argv: list[str]) -> None:
         return
     if args.out is not None:  # Before the reports, which may fail.
         _replace_outputs(args.out, models)
-        say(
-            f"Saved {', '.join(f'{name}.pt' for name in models)} in '{args.out}'."
-        )
+        files = ', '.join(f'{name}.pt' for name in models)
+        say(f"Saved {files} in '{args.out}'.")
 
     say("Scoring the cold nodes beside models that see features only ...")
     scores: dict[str, Any] = {}
@@ -179,18 +181,18 @@ def _report_embeddings(
     }
     say(f"\n{'Cold embeddings (%)':26}model  features only")
     for key, value in scores['model'].items():
-        say(
-            f"{titles[key]:24}{100 * value:7.1f}{100 * scores['features_only'][key]:15.1f}"
-        )
+        plain = scores['features_only'][key]
+        say(f"{titles[key]:24}{100 * value:7.1f}{100 * plain:15.1f}")
     return scores
 
 
 def _show_prediction(model: ColdStartClassifier, graph: Graph) -> None:
     node = int(graph.labelled('test_mask')[0])
-    proba = model.predict_proba({'text': graph.store.x_text[node : node + 1]})[
-        0
-    ]
+    proba = model.predict_proba({'text': graph.store.x_text[node][None]})[0]
+    guess, truth = (
+        model.labels_[int(i)] for i in (proba.argmax(), graph.store.y[node])
+    )
     say(
-        f"\nA new node with text alone: '{model.labels_[int(proba.argmax())]}' with probability "
-        f"{proba.max():.0%}. Its true class is '{model.labels_[int(graph.store.y[node])]}'."
+        f"\nA new node with text alone: '{guess}' with probability "
+        f"{proba.max():.0%}. Its true class is '{truth}'."
     )

@@ -49,7 +49,11 @@ def read_table(
         frame = pd.read_parquet(path, dtype_backend='pyarrow')
         return frame.reset_index(drop=frame.index.names == [None])
     header, rows = _read_csv(
-        path, encoding, lambda row: len({*required} & {*row})
+        path,
+        encoding,
+        lambda row: len(
+            {*map(str.casefold, required)} & {*map(str.casefold, row)}
+        ),
     )
     wanted = {name.casefold(): name for name in (*required, *optional)}
     header = [
@@ -130,7 +134,8 @@ def _read_csv(
                     continue
                 if len(row) < len(header) or any(row[len(header) :]):
                     raise csv.Error(
-                        f"it has {len(row)} cells under a header of {len(header)}"
+                        f"it has {len(row)} cells under a header of "
+                        f"{len(header)}"
                     )
                 rows.append(
                     [

@@ -34,7 +34,8 @@ _LIKE_NUMBER = re.compile(
 )
 _LIKE_DATE = re.compile(
     r'(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2}'
-    r'|\d\d?[ -][A-Z][a-z]{2,8}[ -](\d\d){1,2}|[A-Z][a-z]{2,8} \d\d?, \d{4})([ T].*)?'
+    r'|\d\d?[ -][A-Z][a-z]{2,8}[ -](\d\d){1,2}'
+    r'|[A-Z][a-z]{2,8} \d\d?, \d{4})([ T].*)?'
 )
 
 
@@ -130,7 +131,8 @@ def _vectors(table: Table, name: Any, width: int | None) -> np.ndarray:
     widths = {len(row) for row in rows if row is not None} | {width} - {None}
     if len(widths) != 1:
         raise ValueError(
-            f"The column {name!r} must hold vectors of one length (got {widths})"
+            f"The column {name!r} must hold vectors of one length (got "
+            f"{widths})"
         )
     empty = np.full(widths.pop() or 0, np.nan)
     return np.array(

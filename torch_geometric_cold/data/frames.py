@@ -61,7 +61,8 @@ class Table:
         if count == 0:
             near = get_close_matches(str(name), self.names)
             raise ValueError(
-                f"The table has no column {name!r} (but has {near or self.names})"
+                f"The table has no column {name!r} (but has "
+                f"{near or self.names})"
             )
         if count > 1:
             raise ValueError(f"The table has {count} columns named {name!r}")

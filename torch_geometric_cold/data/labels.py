@@ -66,9 +66,9 @@ def class_ids(y: Tensor) -> Tensor:
     if not has_class_ids(y):
         known = y[y == y]
         raise ValueError(
-            f"'y' must hold whole class ids from 0, with -1 for unlabelled, but "
-            f"has values from {known.min():g} to {known.max():g}. Renumber the "
-            f"classes, or use 'ColdStartRegressor' for numbers"
+            f"'y' must hold whole class ids from 0, with -1 for unlabelled, "
+            f"but has values from {known.min():g} to {known.max():g}. "
+            f"Renumber the classes, or use 'ColdStartRegressor' for numbers"
         )
     return y.nan_to_num(-1).long().clamp(min=-1)
 

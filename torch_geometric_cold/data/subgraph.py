@@ -46,7 +46,7 @@ class Subgraph:
 
     @cached_property
     def views(self) -> dict[str, View]:
-        views = {}
+        views: dict[str, View] = {}
         for name in self.graph.paths:  # One at a time, to save memory.
             path = self.path(name)
             # A view that only the dropped nodes used must leave no trace.

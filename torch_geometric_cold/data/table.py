@@ -120,7 +120,8 @@ def from_table(
     for name, columns in relations.items():
         if name == node_type:
             raise ValueError(
-                f"The relation '{name}' has the name of the rows' own 'node_type'"
+                f"The relation '{name}' has the name of the rows' own "
+                f"'node_type'"
             )
         index, entities = _read_relation(rows, _listed(columns), schema)
         data[name].num_nodes, data[name].node_id = len(entities), entities
@@ -191,7 +192,8 @@ def _refuse_leaks(
     for source, columns in sources.items():
         if label in columns:
             raise ValueError(
-                f"{source} is made from the label {label!r}, which would leak it"
+                f"{source} is made from the label {label!r}, which would leak "
+                f"it"
             )
 
 
@@ -214,7 +216,8 @@ def _read_ids(table: Table, name: str | None) -> list[Any]:
     ]
     if repeated:
         raise ValueError(
-            f"The id {name!r} has {len(repeated)} repeated values, such as {repeated[:5]}"
+            f"The id {name!r} has {len(repeated)} repeated values, such as "
+            f"{repeated[:5]}"
         )
     return ids
 
@@ -284,7 +287,8 @@ def _read_relation(
     if sum('|' in text for text in code) > len(code) / 2:
         raise ValueError(
             f"The relation in {list(columns)} looks like lists, such as "
-            f"{next(text for text in code if '|' in text)!r}. Pass separator='|'"
+            f"{next(text for text in code if '|' in text)!r}. Pass "
+            f"separator='|'"
         )
     pairs = np.unique(np.concatenate(keys))
     return torch.from_numpy(np.stack(np.divmod(pairs, 2**32))), entities
@@ -319,8 +323,8 @@ def _read_pairs(
         weight = torch.tensor(pairs.read(pairs.columns[2], _to_weight))[filled]
         if not bool((weight >= 0).all()):
             raise ValueError(
-                f"The column {pairs.columns[2]!r} of the edge table '{name}' has "
-                f"an empty or negative weight"
+                f"The column {pairs.columns[2]!r} of the edge table '{name}' "
+                f"has an empty or negative weight"
             )
     index, weight = coalesce(index[:, filled], weight, len(ids))
     if not directed:  # A pair that is listed both ways counts once.

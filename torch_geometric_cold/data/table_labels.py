@@ -65,8 +65,9 @@ def _read_tags(
     names, code = _number({tag for row in rows for tag in row})
     if len(names) * len(rows) > MAX_TAG_CELLS:
         raise ValueError(
-            f"The label {name!r} has {len(names):,} tags on {len(rows):,} rows, "
-            f"and the limit for their product is {MAX_TAG_CELLS:,}. Drop rare tags"
+            f"The label {name!r} has {len(names):,} tags on {len(rows):,} "
+            f"rows, and the limit for their product is {MAX_TAG_CELLS:,}. "
+            f"Drop rare tags"
         )
     y = torch.zeros(len(rows), len(names), dtype=torch.int8)
     y[
@@ -104,8 +105,9 @@ def _refuse_other_columns(counts: Counter, name: Any) -> None:
         rare = sum(count == 1 for count in counts.values()) > len(counts) / 10
         if mostly_unique or not whole or rare and not ids:
             raise ValueError(
-                f"The label {name!r} {found}, and looks like numbers. Pass it as "
-                f"'target' for 'ColdStartRegressor', or as text if it holds classes"
+                f"The label {name!r} {found}, and looks like numbers. Pass it "
+                f"as 'target' for 'ColdStartRegressor', or as text if it "
+                f"holds classes"
             )
     elif mostly_unique:
         raise ValueError(

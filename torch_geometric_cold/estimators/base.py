@@ -144,7 +144,7 @@ class ColdStartEstimator(BaseEstimator, ABC):
             name: modality.feature_names
             for name, modality in graph.modalities.items()
         }
-        self.__dict__.update(vars(fitting))
+        self.__dict__ = dict(vars(fitting))
         if saved is not None:
             saved.remove()
             runtime.broadcast(
@@ -232,7 +232,8 @@ class ColdStartEstimator(BaseEstimator, ABC):
         with reporting_damage(path), cpu_by_default():
             if header['kind'] != cls._kind:
                 raise ValueError(
-                    f"'{path}' holds a '{header['estimator']}'. Load it with that class"
+                    f"'{path}' holds a '{header['estimator']}'. Load it with "
+                    f"that class"
                 )
             self = cls(**{**header['params'], 'device': device})
             if isinstance(self.recipe, dict):
@@ -269,11 +270,12 @@ class ColdStartEstimator(BaseEstimator, ABC):
         if lacking := self.network_.widths.keys() - graph.inputs.keys():
             raise ValueError(
                 f"'warm_start' needs all of the modalities "
-                f"{list(self.network_.widths)}, and {sorted(lacking)} are not there"
+                f"{list(self.network_.widths)}, and {sorted(lacking)} are not "
+                f"there"
             )
 
     def _refuse_changes(self, recipe: Recipe, names: Sequence[str]) -> None:
-        """The fitted weights fix the model's shape, whatever the defaults are."""
+        """The fitted weights fix the shape, whatever the defaults are."""
         for name in names:
             value = getattr(
                 self if self.recipe == 'default' else recipe, name, None

@@ -1,5 +1,6 @@
 import copy
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,7 +23,7 @@ class _Flat(torch.nn.Module):
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = copy.deepcopy(network).cpu()
-        self.encoders = torch.nn.ModuleList(
+        self.encoders: Any = torch.nn.ModuleList(
             map(_narrowed, network.encoders.values())
         )
 
@@ -31,7 +32,7 @@ class _Flat(torch.nn.Module):
         for encoder, x, mask in zip(
             self.encoders, inputs[::2], inputs[1::2], strict=True
         ):
-            rows, absent = encoder.encode(x)  # type: ignore[operator]
+            rows, absent = encoder.encode(x)
             parts.append((rows, absent | mask))
         rows = Rows.gather(parts)
         return self.network(self.network.without_rare(rows.hide(rows.missing)))
@@ -72,7 +73,7 @@ def export_onnx(
 ) -> None:
     flat, example = _Flat(network).eval(), {}
     for name, encoder in zip(network.encoders, flat.encoders, strict=True):
-        example[name] = torch.ones(3, encoder.width)  # type: ignore[arg-type]
+        example[name] = torch.ones(3, encoder.width)
         example[name + MISSING] = torch.zeros(3, dtype=torch.bool)
     nodes = torch.export.Dim('nodes')
     program = torch.onnx.export(

@@ -76,6 +76,7 @@ def fitted_views(
     # One view gone and another new is most likely a misspelt name.
     if not views or len(views) < min(len(names), len(found)):
         raise ValueError(
-            f"The graph has the views {list(found)}, but the model was fitted on {names}"
+            f"The graph has the views {list(found)}, but the model was fitted "
+            f"on {names}"
         )
     return views

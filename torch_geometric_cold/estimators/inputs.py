@@ -86,7 +86,8 @@ class Nodes:
         if not hasattr(self.ids, 'equals') and index.is_monotonic_increasing:
             return values
         raise ValueError(
-            f"'{name}' has another index than the rows. Align the two, or pass an array"
+            f"'{name}' has another index than the rows. Align the two, or "
+            f"pass an array"
         )
 
     def frame_index(self, positions: Tensor | None) -> Any:
@@ -169,8 +170,9 @@ def _read_loose(
             continue
         if not is_frame(frame):
             raise ValueError(
-                f"The model reads the raw columns {list(schema.modalities[name])}. "
-                f"Pass a table that has them (got '{type(frame).__name__}')"
+                f"The model reads the raw columns "
+                f"{list(schema.modalities[name])}. Pass a table that has them "
+                f"(got '{type(frame).__name__}')"
             )
         if id(frame) not in tables:
             table = tables[id(frame)] = Table(frame)
@@ -203,6 +205,7 @@ def _check_schema(
         known = fitted.modalities.get(name, {})
         if list(columns.items()) != list(known.items()):
             raise ValueError(
-                f"'{name}' was read as {columns}, but the model was fitted on {known}. "
-                f"Pass 'from_table' those columns and 'kinds=model.column_kinds_'"
+                f"'{name}' was read as {columns}, but the model was fitted on "
+                f"{known}. Pass 'from_table' those columns and "
+                f"'kinds=model.column_kinds_'"
             )

@@ -51,8 +51,9 @@ def read_model_file(path: PathLike) -> dict[str, Any]:
         raise ValueError(f"'{path}' is not a saved model")
     if content['format_version'] not in (1, FORMAT_VERSION):
         raise ValueError(
-            f"'{path}' has format version {content['format_version']}, and this "
-            f"release reads up to version {FORMAT_VERSION}. Upgrade the package"
+            f"'{path}' has format version {content['format_version']}, and "
+            f"this release reads up to version {FORMAT_VERSION}. Upgrade the "
+            f"package"
         )
     with reporting_damage(path):
         state = content['state']

@@ -106,7 +106,8 @@ class FeaturesOnlyModel(ABC):
             )
             for model in models:
                 with warnings.catch_warnings():
-                    # Stopping short is one more penalty for validation to judge.
+                    # Stopping short is one more penalty for validation to
+                    # judge.
                     warnings.simplefilter('ignore', ConvergenceWarning)
                     warnings.filterwarnings(
                         'ignore', 'Label .* is present in all'

@@ -30,8 +30,8 @@ VOTES = list(product((10, 30, 100, 300), (1, 3, 6), (0, 1, 2)))
 
 
 def ranking_scores(ranking: Any, truth: Any, k: int = 20) -> dict[str, float]:
-    """Returns the mean ``recall`` and ``ndcg`` at :obj:`k`, and ``mrr`` over the
-    whole ranking, of the nodes that have a true link.
+    """Returns the mean ``recall`` and ``ndcg`` at :obj:`k`, and ``mrr`` over
+    the whole ranking, of the nodes that have a true link.
 
     Args:
         ranking: Each node's candidates, best first, ``[n, depth]``.
@@ -71,7 +71,8 @@ class LinkReport:
 
     def __str__(self) -> str:
         lines = [
-            f"Links of {self.nodes} cold nodes among {self.candidates} candidates in '{self.view}'",
+            f"Links of {self.nodes} cold nodes among {self.candidates} "
+            f"candidates in '{self.view}'",
             f"{'(%)':20}{f'recall@{self.k}':>10}{f'NDCG@{self.k}':>9}{'MRR':>7}",
         ]
         for name, score in self.scores.items():
@@ -100,7 +101,7 @@ class LinkProblem:
             len(path) > 1 for path in paths.values()
         ):
             raise ValueError(f"Pass the 'view' to score, one of {list(paths)}")
-        links = sum(
+        links: Any = sum(
             sp.csr_array(
                 (
                     np.ones(len(e.source)),
@@ -112,14 +113,15 @@ class LinkProblem:
             if self.view in (name, RELATED)
             for e in [path[0].edges]
         )
-        links = sp.csr_array(links + links.T if self.direct else links)  # type: ignore[attr-defined]
+        links = sp.csr_array(links + links.T if self.direct else links)
         self.links = (links[:, self.candidates] != 0).astype(np.float32)
 
         cold, val = graph.cpu_mask('cold_mask'), graph.cpu_mask('val_mask')
         linked = torch.from_numpy(self.links.sum(1) > 0)
         if not bool((cold & linked).any()):
             raise ValueError(
-                "No cold node has a link. Pass the graph before the split as 'whole'"
+                "No cold node has a link. Pass the graph before the split as "
+                "'whole'"
             )
         self.warm = np.flatnonzero(~cold.numpy())
         test, val = (

@@ -29,7 +29,8 @@ from .comparison import Comparison, compare, compare_accuracy
 from .plots import draw_report
 from .scores import missing_patterns
 
-#: With a rarer class of two, accuracy says little and ROC AUC gives the verdict.
+#: With a rarer class of two, accuracy says little and ROC AUC gives the
+#: verdict.
 RARE = 0.2
 _METRICS: dict[str, Any] = {
     'balanced_accuracy': lambda y, p: balanced_accuracy_score(y, p.argmax(1)),
@@ -46,8 +47,9 @@ class ColdStartReport:
     #: A :class:`Comparison` for ``'all'`` and each pattern of missing
     #: modalities, in the first of the :obj:`metrics`.
     groups: dict[str, Comparison]
-    #: On all test nodes. Classes get ``accuracy``, ``balanced_accuracy`` and, if
-    #: there are two, ``roc_auc``. Tags get ``average_precision``, numbers ``r2``.
+    #: On all test nodes. Classes get ``accuracy``, ``balanced_accuracy`` and,
+    #: if there are two, ``roc_auc``. Tags get ``average_precision``, numbers
+    #: ``r2``.
     metrics: dict[str, Comparison]
     #: The one of those on which the verdict rests.
     decided_by: str
@@ -147,11 +149,13 @@ class ColdStartReport:
             )
         if self.unseen_classes:
             lines.append(
-                f'Never seen in training, so always wrong: {", ".join(self.unseen_classes)}'
+                f'Never seen in training, so always wrong: '
+                f'{", ".join(self.unseen_classes)}'
             )
         if self.left_out:
             lines.append(
-                f'Left out, since a fit has learned from them: {self.left_out} nodes'
+                f'Left out, since a fit has learned from them: '
+                f'{self.left_out} nodes'
             )
         return '\n'.join([*lines, self.verdict])
 
@@ -181,7 +185,7 @@ def cold_start_report(model: Any, data: AnyData | Graph) -> ColdStartReport:
         metrics = ['accuracy', 'balanced_accuracy']
         metrics += ['roc_auc'] * (ours.shape[1] == 2 and len(set(truth)) == 2)
         y = np.array([str(names[int(i)] if names else int(i)) for i in y])
-        unseen = np.unique(y[(truth < 0) | ~ours.any(0)[truth]]).tolist()
+        unseen = np.unique(y[(truth < 0) | (ours.sum(0)[truth] == 0)]).tolist()
     rare = (
         'roc_auc' in metrics and min((truth == 0).mean(), truth.mean()) < RARE
     )
@@ -238,15 +242,17 @@ def unseen_nodes(model: Any, graph: Graph, test: Tensor) -> Tensor:
         )
     if model.seen_ is None:
         raise ValueError(
-            "The model comes from a file of format 1, which does not record the "
-            "rows that it was trained on. Fit it again, without 'warm_start'"
+            "The model comes from a file of format 1, which does not record "
+            "the rows that it was trained on. Fit it again, without "
+            "'warm_start'"
         )
     seen = model.seen_.find(graph, test)
     if seen.mean() > 0.5:
         raise ValueError(
-            f"The model was trained on {seen.sum():,} of the {len(test):,} test "
-            f"nodes, under another 'cold_mask' or order of rows, or in an earlier "
-            f"fit. Fit a new model on this graph, or test on newer rows"
+            f"The model was trained on {seen.sum():,} of the {len(test):,} "
+            f"test nodes, under another 'cold_mask' or order of rows, or in "
+            f"an earlier fit. Fit a new model on this graph, or test on newer "
+            f"rows"
         )
     return test[~torch.from_numpy(seen)]
 

@@ -179,7 +179,9 @@ class FeatureEncoder(torch.nn.Module):
             kind: _KINDS[kind](**state)
             for kind, state in config['blocks'].items()
         }
-        return cls(**config | {'blocks': blocks})
+        return cls(
+            config['width'], config['columns'], blocks, config['zero_is_absent']
+        )
 
     @property
     def out_width(self) -> int:
@@ -218,7 +220,8 @@ class FeatureEncoder(torch.nn.Module):
         x = as_matrix(as_tensor(x, 'x'))
         if len(x.shape) != 2 or x.shape[1] != self.width:
             raise ValueError(
-                f"'x' must have shape [nodes, {self.width}] (got {list(x.shape)})"
+                f"'x' must have shape [nodes, {self.width}] (got "
+                f"{list(x.shape)})"
             )
         _refuse_infinity(stored_values(x))
         dtype = torch.promote_types(stored_values(x).dtype, torch.float32)
@@ -250,10 +253,29 @@ class FeatureEncoder(torch.nn.Module):
         return BlockMatrix([out[kind] for kind in self.blocks]), absent
 
     def known_share(self, x: Matrix) -> Tensor:
-        """The share of each row's non-zero values that is in columns it reads."""
+        """The share of each row's non-zero values that it would read."""
         x = SparseMatrix.from_tensor(x) if isinstance(x, Tensor) else x
         known = torch.isin(x.col, self.used_columns.to(x.device))
         return (x.sum_rows(known.float()) + 1e-3) / (x.ptr.diff() + 1e-3)
+
+    def contradicts(self, x: Matrix) -> bool:
+        """Whether other words are common in :obj:`x` than were in training, as
+        when a vectoriser has numbered them anew.
+        """
+        if 'bag' not in self.blocks:
+            return False
+        words: Any = self._select(x.to(self.device), 'bag')
+        new = (
+            words.col[words.value != 0].bincount(minlength=words.width).float()
+        )
+        both = torch.stack([(-self.blocks['bag'].rarity).exp(), new])[
+            :, new > 0
+        ]
+        if both.size(1) < MANY or not bool(
+            (both.std(1) > 0.8 * both.mean(1)).all()
+        ):
+            return False  # Words that are all as common tell nothing.
+        return bool(both.corrcoef()[0, 1] < 0.3)
 
     def same_source(self, kind: str, output: int) -> Tensor:
         """Which of a block's outputs come from the same column as one."""
@@ -309,10 +331,9 @@ class FeatureEncoder(torch.nn.Module):
         return torch.stack(masks).all(0)
 
     def __repr__(self) -> str:
-        sizes = (
-            f'{kind}={len(ids)}' for kind, ids in self.columns.named_buffers()
-        )
-        return f"{type(self).__name__}({self.width}, {', '.join(sizes)})"
+        sizes = {kind: len(getattr(self.columns, kind)) for kind in self.blocks}
+        parts = (f'{kind}={size}' for kind, size in sizes.items() if size)
+        return f"{type(self).__name__}({self.width}, {', '.join(parts)})"
 
 
 class ColumnLocator:

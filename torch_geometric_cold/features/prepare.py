@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from torch import Generator, Tensor
 
+from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.subgraph import Subgraph
 
 from .encoder import FeatureEncoder
@@ -90,3 +91,14 @@ class Tokens(NamedTuple):
             for modality, tokenizer in zip(modalities, tokenizers, strict=True)
         ]
         return cls(modalities, tokenizers, hops)
+
+
+def nodes_with_known_columns(
+    graph: Graph, encoders: Mapping[str, FeatureEncoder], nodes: Tensor
+) -> Tensor:
+    """Leaves out the nodes that have many words which the encoders lack."""
+    for name, encoder in encoders.items():
+        nodes = nodes[
+            encoder.known_share(graph.inputs[name].rows(nodes)).cpu() >= 0.9
+        ]
+    return nodes

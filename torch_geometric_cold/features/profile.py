@@ -109,7 +109,7 @@ def assign_columns(x: sp.csr_array) -> Columns:
 
 
 def _are_like_words(rows: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Which sorted rows start at zero, and go no further than a bag's values."""
+    """Which sorted rows start at zero and stay within a bag's values."""
     least, median, most = quantiles(rows, [0, 0.5, 1])
     return (
         (least == 0)

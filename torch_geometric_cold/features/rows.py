@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torch_geometric_cold.data.features import Modality
-from torch_geometric_cold.ops import BlockMatrix
+from torch_geometric_cold.ops import BlockMatrix, stored_values
 from torch_geometric_cold.utils import blocks, move
 
 from .encoder import FeatureEncoder
@@ -103,6 +103,14 @@ class EncodedModality:
                 self.modality, self.encoder, nodes, self.missing[nodes]
             )
         return self.cache[nodes], self.missing[nodes]
+
+    def values_per_row(self) -> list[float]:
+        """For each block, the mean number of stored values in a present row."""
+        present = (~self.missing).nonzero()[:, 0]
+        rows = self[present[:: len(present) // 10_000 + 1]][0]
+        return [
+            stored_values(block).numel() / len(rows) for block in rows.blocks
+        ]
 
     def project(self, basis: Tensor | None) -> Tensor:
         """Returns every row, times :obj:`basis` if there is one."""

@@ -148,8 +148,8 @@ class View:
     def powers_at(
         self, nodes: Tensor, read: RowReader, hops: int
     ) -> list[Tensor]:
-        r"""Returns some rows of :math:`\hat{A} X, \ldots, \hat{A}^k X`, and asks
-        :obj:`read`, once, only for the rows of :math:`X` that reach them.
+        r"""Gives some rows of :math:`\hat{A} X, \ldots, \hat{A}^k X`.
+        Asks :obj:`read`, once, only for the rows of :math:`X` that reach them.
         """
         if 2 * len(nodes) > self.num_nodes:  # Quicker than cutting out so much.
             x, out = read(torch.arange(self.num_nodes, device=nodes.device)), []

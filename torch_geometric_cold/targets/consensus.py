@@ -114,7 +114,8 @@ def consensus(
     ).clamp(min=0)
 
     # An axis weighs by the features' variance along it and by the agreement, so
-    # a coarse view cannot make much of a direction that the features hardly have.
+    # a coarse view cannot make much of a direction that the features hardly
+    # have.
     agreement = share.to(axes) @ correlation**2
     variance = (covariance @ axes).square().sum(0)
     importance = variance.sqrt() * (

@@ -39,6 +39,14 @@ class Stack(NamedTuple):
     ) -> 'Stack':
         goal = task.scores(target, SMOOTHING)
         ridges = [Ridge.fit(x, goal, fold) for x in sources]
+        if task.name == 'regression' and len(sources) > 1:
+            # Effects on a number add up, and a source finds its own far better
+            # once the others' are taken out. This is one round of backfitting.
+            held = torch.stack([ridge.out_of_fold for ridge in ridges])
+            held *= blend(held, target, task)[0].view(-1, 1, 1)
+            for i, x in enumerate(sources):
+                ridges[i] = Ridge.fit(x, goal - held.sum(0) + held[i], fold)
+                held[i] = ridges[i].out_of_fold
         rows = blend_rows(*target.shape)
         held = torch.stack([ridge.out_of_fold[rows] for ridge in ridges])
         weights, bias = blend(held, target[rows], task)
@@ -51,7 +59,7 @@ class Stack(NamedTuple):
         )
 
     def scores(self, sources: Sources, nodes: Tensor) -> Tensor:
-        """Returns each fold's scores without the bias, ``[FOLDS + 1, N, C]``."""
+        """Each fold's scores without the bias, ``[FOLDS + 1, N, C]``."""
         out = self.bias.new_zeros(FOLDS + 1, len(nodes), len(self.bias))
 
         def score(part: slice) -> Tensor:

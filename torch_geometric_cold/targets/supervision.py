@@ -120,18 +120,21 @@ class Supervision:
         last = int(self.classes[-1])
         if names is not None and last >= len(names):
             raise ValueError(
-                f"'y' has the class {last}, but there are only {len(names)} 'class_names'"
+                f"'y' has the class {last}, but there are only {len(names)} "
+                f"'class_names'"
             )
 
 
 def _numbers(graph: Graph, y: Tensor) -> Tensor:
     if graph.class_names is not None and graph.schema is not None:
         raise ValueError(
-            "The table's 'label' holds classes. Pass a column of numbers as 'target'"
+            "The table's 'label' holds classes. Pass a column of numbers as "
+            "'target'"
         )
     if y.dim() != 1 or bool(y.isinf().any()):
         raise ValueError(
-            f"'y' must hold one finite number, or NaN, for each node (got shape {list(y.shape)})"
+            f"'y' must hold one finite number, or NaN, for each node (got "
+            f"shape {list(y.shape)})"
         )
     y = y.double()
     dropped = ~graph.labelled_mask & ~y.isnan()
@@ -142,7 +145,8 @@ def _numbers(graph: Graph, y: Tensor) -> Tensor:
         )
         if not any(bool(mask[dropped].any()) for mask in masks):
             raise ValueError(
-                "'y' holds whole numbers from -1, which the split took for class ids "
-                "with -1 unlabelled. Write NaN for unlabelled, or shift the values"
+                "'y' holds whole numbers from -1, which the split took for "
+                "class ids with -1 unlabelled. Write NaN for unlabelled, or "
+                "shift the values"
             )
     return y.unsqueeze(1)

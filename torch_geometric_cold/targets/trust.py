@@ -54,7 +54,8 @@ def redundancy(hoods: Neighborhoods) -> Tensor:
     )
     sketches = []
     for view in hoods.views:
-        # Leaves out the node's own share, which all sparse views have in common.
+        # Leaves out the node's own share, which all sparse views have in
+        # common.
         image, own = (view @ probe)[hoods.sample], probe[hoods.sample]
         image -= view.diagonal[hoods.sample].unsqueeze(1) * own
         sketches.append(image.flatten())

@@ -130,7 +130,8 @@ def train(
             record, score = runtime.broadcast((record, score))
             if not math.isfinite(record['loss']):
                 raise FloatingPointError(
-                    f"The loss is {record['loss']} in epoch {epoch + 1}. Lower 'lr'"
+                    f"The loss is {record['loss']} in epoch {epoch + 1}. "
+                    f"Lower 'lr'"
                 )
             state['history'].append(record)
             state.update(stale=state['stale'] + 1, last=score)

@@ -29,9 +29,10 @@ class ConsensusTarget(LearnedTransform):
     .. math::
         \sum_v w_v \, \mathrm{corr}^2 \big( X u, \hat{A}_v^2 X \big),
 
-    where :math:`w_v` is zero for a view that predicts nothing on held-out nodes.
-    A row blends the node's and its neighbours' values along those directions. It
-    reads warm nodes' features and edges, and no label. Cold rows are zeros.
+    where :math:`w_v` is zero for a view that predicts nothing on held-out
+    nodes. A row blends the node's and its neighbours' values along those
+    directions. It reads warm nodes' features and edges, and no label. Cold rows
+    are zeros.
 
     Args:
         seed: Fixes the draw. Without it, :func:`torch.manual_seed` does.

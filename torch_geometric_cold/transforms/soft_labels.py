@@ -32,18 +32,18 @@ class SoftLabels(LearnedTransform):
         \mathrm{softmax} \Big( b + w \, S + \sum_{v, k} \hat{A}_v^k \big(
         a_{vk} \, Y + e_{vk} (Y - \mathrm{softmax}(S)) \big) \Big),
 
-    where :math:`S` are the scores of ridge models on its own and its neighbours'
-    features, :math:`Y` is the label or else the prediction, and the weights are
-    fitted on out-of-fold predictions. It reads warm nodes' features and edges
-    and the labels under :obj:`train_mask`, nothing else. Cold rows are zeros, so
-    :func:`~torch.nn.functional.cross_entropy` ignores them.
+    where :math:`S` are the scores of ridge models on its own and its
+    neighbours' features, :math:`Y` is the label or else the prediction, and the
+    weights are fitted on out-of-fold predictions. It reads warm nodes' features
+    and edges and the labels under :obj:`train_mask`, nothing else. Cold rows
+    are zeros, so :func:`~torch.nn.functional.cross_entropy` ignores them.
 
     Args:
         seed: Fixes the draw. Without it, :func:`torch.manual_seed` does.
         num_hops: The number of hops over which features are averaged.
         depth: The number of hops over which labels are spread.
-        smoothing: The share that is replaced by a linear model's fit of the soft
-            labels. The classifier uses 0.5, which keeps a large model from
+        smoothing: The share that is replaced by a linear model's fit of the
+            soft labels. The classifier uses 0.5, which keeps a large model from
             memorising what features cannot tell.
         regression: Whether :obj:`y` holds numbers. The result is then
             :obj:`[N, 1]`, in their unit.

@@ -242,7 +242,8 @@ class ColdStartClassifier(ClassifierMixin, SupervisedEstimator):
             offset += torch.tensor(found).log()
         elif self.class_weight is not None:
             raise ValueError(
-                f"'class_weight' must be 'balanced' or a dict (got {self.class_weight!r})"
+                f"'class_weight' must be 'balanced' or a dict (got "
+                f"{self.class_weight!r})"
             )
         return torch.ones_like(offset), offset
 

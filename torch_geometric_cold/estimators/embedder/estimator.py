@@ -18,9 +18,10 @@ from torch_geometric_cold.features import FeatureEncoder
 from torch_geometric_cold.features.prepare import (
     encode_modalities,
     fit_encoders,
+    nodes_with_known_columns,
 )
-from torch_geometric_cold.features.rows import EncodedModality, read_rows
-from torch_geometric_cold.ops import SparseMatrix, View, mean_over
+from torch_geometric_cold.features.rows import read_rows
+from torch_geometric_cold.ops import View, mean_over
 from torch_geometric_cold.targets.consensus import consensus
 from torch_geometric_cold.training.loop import INITIALIZE, PREPARE
 from torch_geometric_cold.utils import require_memory, sample_rows
@@ -32,7 +33,7 @@ from .recipe import RECIPES, CoCoMGRecipe
 #: An MLP learns no more from more targets than this.
 MAX_TARGETS = 200_000
 #: Old embeddings that match a new target less than this read other columns.
-LEAST_MATCH = 0.4
+LEAST_MATCH = 0.3
 #: Rows of n values are all equally noisy at a dropout rate of n / (n + this).
 SPARE_VALUES, MAX_DROPOUT = 30, 0.75
 
@@ -166,9 +167,7 @@ class ColdStartEmbedder(ColdStartEstimator):
             )
             self.trust_ = dict(zip(warm.views, trust, strict=True))
             if job.continues:
-                target = self._align(
-                    job, network, modalities, warm.nodes, nodes, target
-                )
+                target = self._align(job, warm.nodes[nodes].cpu(), target)
         network.neighbor_weights = dict(zip(warm.views, weights, strict=True))
 
         # A view that is already a proximity is taken as it is.
@@ -183,7 +182,11 @@ class ColdStartEmbedder(ColdStartEstimator):
             else (view, recipe.order)
             for name, view in warm.views.items()
         ]
-        rates = _dropout_rates(modalities, nodes, recipe.dropout is None)
+        rates = [
+            _dropout_rate(*block) if recipe.dropout is None else 0.0
+            for m in modalities
+            for block in zip(m.encoder.blocks, m.values_per_row(), strict=True)
+        ]
         objective = EmbedderObjective(
             network, modalities, proximities, nodes, target, rates, recipe
         )
@@ -199,7 +202,8 @@ class ColdStartEmbedder(ColdStartEstimator):
             self._refuse_changes(recipe, ['channels'])
             if list(warm.views) != self.views_:
                 raise ValueError(
-                    f"'warm_start' needs the views {self.views_} (got {list(warm.views)})"
+                    f"'warm_start' needs the views {self.views_} (got "
+                    f"{list(warm.views)})"
                 )
             network = self.network_.grown(
                 fit_encoders(
@@ -240,35 +244,38 @@ class ColdStartEmbedder(ColdStartEstimator):
         return EmbedderNetwork(encoders, arguments).initialize(generator)
 
     @torch.no_grad()
-    def _align(
-        self,
-        job: Job,
-        network: EmbedderNetwork,
-        modalities: list[EncodedModality],
-        warm: Tensor,
-        nodes: Tensor,
-        target: Tensor,
-    ) -> Tensor:
-        """Rotates the target onto the embeddings so far, so that new ones stay
-        comparable with old ones.
+    def _align(self, job: Job, nodes: Tensor, target: Tensor) -> Tensor:
+        """Rotates the target of some nodes onto the embeddings so far, so that
+        new ones stay comparable with old ones.
         """
-        old = network(read_rows(modalities, _spaced(nodes)).to(network.device))
-        old, new = F.normalize(old.to(target.device)), _spaced(target)
-
-        def rotation(rows: slice) -> Tensor:
-            left, _, right = torch.linalg.svd(new[rows].t() @ old[rows])
-            return left @ right
-
-        match = F.cosine_similarity(
-            new[1::2] @ rotation(slice(0, None, 2)), old[1::2]
+        network, graph = self.network_, job.graph
+        inputs = [graph.inputs[name] for name in network.encoders]
+        known = nodes_with_known_columns(
+            graph, network.encoders, _spaced(nodes)
         )
-        if match.mean() < LEAST_MATCH and not self._knows_rows(job, warm):
+        if len(known) < 30:
+            return target
+        old = F.normalize(
+            from_features(network, inputs, known).to(target.device)
+        )
+        new = target[torch.searchsorted(nodes, known)]
+        left, _, right = torch.linalg.svd(new.t() @ old)
+        match = F.cosine_similarity(new @ left @ right, old).mean()
+        renumbered = any(
+            encoder.contradicts(modality.rows(known))
+            for modality, encoder in zip(
+                inputs, network.encoders.values(), strict=True
+            )
+        )
+        if (renumbered or match < LEAST_MATCH) and not self._knows_rows(
+            job, known
+        ):
             raise ValueError(
-                "'warm_start' cannot go on: the columns no longer mean what they "
-                "did, as after a vectoriser is fitted again. Fit with "
+                "'warm_start' cannot go on: the columns no longer mean what "
+                "they did, as after a vectoriser is fitted again. Fit with "
                 "'warm_start=False', and embed the old nodes anew"
             )
-        return target @ rotation(slice(None))
+        return target @ left @ right
 
     def _with_edges(
         self, nodes: Nodes, views: dict[str, View], index: Tensor
@@ -292,21 +299,10 @@ def _spaced(rows: Tensor) -> Tensor:
     return rows[:: len(rows) // 10_000 + 1]
 
 
-def _dropout_rates(
-    modalities: list[EncodedModality], nodes: Tensor, wanted: bool
-) -> list[float]:
-    """A bag must keep a word, and measurements can spare none."""
-    rates = []
-    for modality in modalities:
-        rows = modality[_spaced(nodes)][0]
-        for kind, x in zip(modality.encoder.blocks, rows.blocks, strict=True):
-            spare = (
-                len(x.col) / len(x) - 1
-                if isinstance(x, SparseMatrix)
-                else x.size(1) / 16
-            )
-            rate = min(max(spare, 0) / (spare + SPARE_VALUES), MAX_DROPOUT)
-            if kind == 'bag' and spare > 1:
-                rate = max(rate, 0.5)
-            rates.append(rate if wanted and kind != 'measurements' else 0.0)
-    return rates
+def _dropout_rate(kind: str, count: float) -> float:
+    """For a block with so many values a row. A bag must keep a word, and
+    measurements can spare none.
+    """
+    spare = {'bag': max(count - 1, 0), 'embedding': count / 16}.get(kind, 0)
+    least = 0.5 if kind == 'bag' and spare > 1 else 0.0
+    return min(max(spare / (spare + SPARE_VALUES), least), MAX_DROPOUT)

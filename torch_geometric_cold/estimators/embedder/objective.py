@@ -148,7 +148,9 @@ def loss_terms(
     metric: Tensor | None,
     recipe: CoCoMGRecipe,
 ) -> dict[str, Tensor]:
-    """Weighs the terms as the recipe says. The target is that of the first rows."""
+    """Weighs the terms as the recipe says. The target is that of the first
+    rows.
+    """
     terms = {}
     if recipe.alpha or recipe.beta:
         terms = model.loss(

@@ -38,6 +38,9 @@ if TYPE_CHECKING:
 SEARCH_ELEMENTS, SEARCH_ROWS = 2**24, 128
 #: The share of the warm nodes that is held out to train the ranker.
 HOLD_OUT = 0.15
+#: Links alone cannot teach that a row with the same title is related, so its
+#: cosine counts this much on top.
+RELATED_SIMILARITY = 8.0
 
 
 class ColdStartLinkPredictor(ColdStartEstimator):
@@ -109,7 +112,8 @@ class ColdStartLinkPredictor(ColdStartEstimator):
         self, nodes: Any, k: int = 10, view: Any = None, *, index: Any = None
     ) -> 'pd.DataFrame':
         """Returns a pandas table with :obj:`k` lines for each node, under its
-        own index: the candidate's ``id``, its ``rank`` from 1 and its ``score``.
+        own index: the candidate's ``id``, its ``rank`` from 1 and its
+        ``score``.
         """
         import pandas as pd
 
@@ -186,7 +190,10 @@ class ColdStartLinkPredictor(ColdStartEstimator):
                     nodes.modalities, part if index is None else index[part]
                 )
                 shortlist = network.shortlist(view, *network.search(rows), k)
-                score[part], best = ranker(shortlist.signals).softmax(1).topk(k)
+                scores = ranker(shortlist.signals)
+                if view == RELATED:
+                    scores += RELATED_SIMILARITY * shortlist.signals[..., 0]
+                score[part], best = scores.softmax(1).topk(k)
                 found[part] = shortlist.candidates.gather(1, best)
         return found, score
 

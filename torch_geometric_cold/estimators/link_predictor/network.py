@@ -75,7 +75,7 @@ class LinkNetwork(Network):
     def search(
         self, rows: Rows, selves: Tensor | None = None
     ) -> tuple[Tensor, list[LookAlikes]]:
-        """Returns the queries' embeddings, and their look-alikes in each space."""
+        """Returns the queries' embeddings and each space's look-alikes."""
         query, count = self(rows), len(self.embeddings)
         features = BlockMatrix.join(rows.features[: self.num_features])
         tables = [

@@ -1,13 +1,19 @@
 """Exact cosine search over the warm nodes' encoded features."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Generator, Tensor
 
 from torch_geometric_cold.features.rows import EncodedModality, read_rows
-from torch_geometric_cold.ops import BlockMatrix, SparseMatrix, principal_basis
+from torch_geometric_cold.ops import (
+    BlockMatrix,
+    SparseMatrix,
+    map_values,
+    principal_basis,
+)
 from torch_geometric_cold.utils import blocks, sample_rows
 from torch_geometric_cold.utils.buffers import Buffers
 
@@ -32,7 +38,13 @@ class FeatureIndex(torch.nn.Module):
             return cls([])
         count, device = len(modalities[0]), modalities[0].missing.device
         sample = sample_rows(torch.arange(count, device=device), generator)
-        first = read_rows(modalities, sample).joined().blocks
+        sampled = read_rows(modalities, sample)
+        first = sampled.joined().blocks
+        scales = [
+            scale
+            for x in sampled.features
+            for scale in [_scale(x)] * len(x.blocks)
+        ]
         dense = sum(isinstance(x, Tensor) for x in first)
         width = max(SCAN_ELEMENTS // (count * max(dense, 1)), LEAST_WIDTH)
         bases = [
@@ -43,7 +55,9 @@ class FeatureIndex(torch.nn.Module):
         ]
         chunks = []
         for part in blocks(count, sum(m.row_size for m in modalities)):
-            rows = _unit_rows(read_rows(modalities, part).joined()).blocks
+            rows = _unit_rows(
+                read_rows(modalities, part).joined(), scales
+            ).blocks
             chunks.append(
                 BlockMatrix(
                     [
@@ -63,7 +77,12 @@ class FeatureIndex(torch.nn.Module):
                 parts.append(
                     {'rows': x} | ({} if basis is None else {'basis': basis})
                 )
-        return cls(parts)
+        return cls(
+            [
+                part | {'scale': torch.tensor(scale)}
+                for part, scale in zip(parts, scales, strict=True)
+            ]
+        )
 
     def config(self) -> list[dict[str, Tensor]]:
         return [part.tensors() for part in self.parts]
@@ -71,7 +90,8 @@ class FeatureIndex(torch.nn.Module):
     def forward(self, query: BlockMatrix, count: int) -> Tensor:
         """Returns the cosines with all :obj:`count` nodes, ``[n, count]``."""
         out = torch.zeros(len(query), count, device=query.device)
-        for x, part in zip(_unit_rows(query).blocks, self.parts, strict=True):
+        query = _unit_rows(query, [part.scale for part in self.parts])
+        for x, part in zip(query.blocks, self.parts, strict=True):
             if isinstance(x, Tensor):
                 x = x @ part.basis if hasattr(part, 'basis') else x
                 out += dot_all(x, part.rows)
@@ -91,7 +111,21 @@ def dot_all(queries: Tensor, rows: Tensor) -> Tensor:
     )
 
 
-def _unit_rows(x: BlockMatrix) -> BlockMatrix:
+def _scale(x: BlockMatrix) -> float:
+    """Weighs a modality by how rarely two rows are alike in it by chance. A
+    shared title then counts for more than a similar price.
+    """
+    x = _unit_rows(x[slice(0, min(len(x), 200))], [1.0] * len(x.blocks))
+    cosines = x @ x.transposed_product(torch.eye(len(x), device=x.device))
+    cosines.fill_diagonal_(0.0)
+    return float(cosines.std(correction=0).clamp(min=0.02) ** -0.5)
+
+
+def _unit_rows(x: BlockMatrix, scales: Sequence[Any]) -> BlockMatrix:
+    pairs = zip(x.blocks, scales, strict=True)
+    x = BlockMatrix(
+        [map_values(block, partial(torch.mul, scale)) for block, scale in pairs]
+    )
     squares = [
         block.square().sum(1)
         if isinstance(block, Tensor)

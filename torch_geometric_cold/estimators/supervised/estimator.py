@@ -15,7 +15,11 @@ from torch_geometric_cold.data.subgraph import Subgraph
 from torch_geometric_cold.data.views import Metapath
 from torch_geometric_cold.estimators.base import ColdStartEstimator, Job
 from torch_geometric_cold.estimators.inputs import Nodes
-from torch_geometric_cold.features.prepare import Tokens, fit_encoders
+from torch_geometric_cold.features.prepare import (
+    Tokens,
+    fit_encoders,
+    nodes_with_known_columns,
+)
 from torch_geometric_cold.ops import View
 from torch_geometric_cold.targets.linear_student import LinearStudent
 from torch_geometric_cold.targets.soft_labels import soft_labels
@@ -197,13 +201,8 @@ class SupervisedEstimator(ColdStartEstimator):
         nodes = sample_rows(
             labels.train.nonzero()[:, 0], generator, MAX_VALIDATION
         )
+        nodes = nodes_with_known_columns(job.graph, network.encoders, nodes)
         inputs = [job.graph.inputs[name] for name in network.encoders]
-        for modality, encoder in zip(
-            inputs, network.encoders.values(), strict=True
-        ):
-            nodes = nodes[
-                encoder.known_share(modality.rows(nodes)).cpu() >= 0.9
-            ]
         truth = torch.tensor(
             self._truth(
                 to_numpy(job.graph.y)[nodes.numpy()], job.graph.class_names

@@ -114,7 +114,8 @@ class SupervisedNetwork(Network):
         columns: Tensor,
     ) -> None:
         """Takes the weights of some outputs. After a warm start they are
-        averaged with the old ones, which alone know the absent words and classes.
+        averaged with the old ones, which alone know the absent words and
+        classes.
         """
         new = torch.zeros(len(weights), self.model.out_channels)
         new[:, columns] = weights.cpu()

@@ -2,7 +2,7 @@ import torch
 from torch import Generator, Tensor
 
 from torch_geometric_cold.features.prepare import Tokens
-from torch_geometric_cold.features.rows import Rows, read_rows
+from torch_geometric_cold.features.rows import EncodedModality, Rows, read_rows
 from torch_geometric_cold.nn import NTSFormer, NTSFormerOutput
 from torch_geometric_cold.targets.tasks import Task
 from torch_geometric_cold.training.loop import Batch, Objective, Record
@@ -44,14 +44,7 @@ class SupervisedObjective(Objective):
         # Many nodes need less noise, and a few dense columns can spare none.
         noise = min(max((20_000 / len(nodes)) ** 0.5, 0.4), 1)
         levels = [
-            [
-                noise
-                * {'bag': 1, 'embedding': min(block.out_width / 100, 1)}.get(
-                    kind, 0
-                )
-                for kind, block in encoder.blocks.items()
-            ]
-            for encoder in network.encoders.values()
+            [noise * x for x in _redundancy(m)] for m in tokens.modalities
         ]
         self.rates = [
             [recipe.feature_dropout * x for x in row] for row in levels
@@ -135,6 +128,21 @@ def loss_terms(
             out.gate.flatten(0, 1)
         )
     return terms
+
+
+def _redundancy(modality: EncodedModality) -> list[float]:
+    """For each block, from 0 to 1, how well a row can spare some values."""
+    spare = zip(modality.encoder.blocks, modality.values_per_row(), strict=True)
+    return [
+        min(
+            max(
+                {'bag': (count - 1) / 2, 'embedding': count / 100}.get(kind, 0),
+                0,
+            ),
+            1,
+        )
+        for kind, count in spare
+    ]
 
 
 def _mix(x: Tensor, share: Tensor) -> Tensor:

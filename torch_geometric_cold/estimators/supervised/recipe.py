@@ -20,8 +20,8 @@ class NTSFormerRecipe(Recipe):
         num_experts: The number of routed experts, beside the shared one.
         dropout: The dropout rate in the Transformer.
         input_dropout: The dropout rate on the tokens.
-        feature_dropout: The dropout rate on words and on an embedding's columns.
-            It is lower for many nodes or few columns.
+        feature_dropout: The dropout rate on words and on an embedding's
+            columns. It is lower for many nodes or few columns.
         mixup: The most of another node that is mixed into each.
         soft_labels: Whether teacher and student learn soft labels for all warm
             nodes. Otherwise the teacher alone learns the labels alone.

@@ -16,7 +16,7 @@ CHANCE = 4.0
 
 
 class Validation:
-    """Scores a network's outputs :obj:`columns` on some rows, if there are any."""
+    """Scores a network's outputs :obj:`columns` on some rows, if any."""
 
     def __init__(
         self,
@@ -62,8 +62,9 @@ class Validation:
                     student.lerp(linear, share), self.target, self.task
                 ),
             )
-            # Only half way, since a few hundred nodes choose noisily.
-            network.linear_share = (network.linear_share + best) / 2
+            # Only part of the way, since a few hundred nodes choose noisily.
+            trust = len(self.target) / (len(self.target) + 300)
+            network.linear_share += trust * (best - network.linear_share)
         scores, target = (
             network.scores(self.rows)[:, self.columns].cpu(),
             self.target.cpu(),
