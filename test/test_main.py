@@ -165,6 +165,7 @@ def test_a_csv_as_people_save_it(text, tmp_path):
         (b'id,name\n1,"Lee\n', 'line 2'),
         (b'id,name\n1,\xe9\n', '--encoding'),
         (b'', 'empty'),
+        (b'id,name\n1,a\nTotal,\n', 'totals'),
     ],
 )
 def test_a_broken_csv_names_its_fault(content, message, tmp_path):

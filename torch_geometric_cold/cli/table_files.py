@@ -152,6 +152,9 @@ def _read_csv(
         raise ValueError(
             f"'{path}', line {start + 1 + reader.line_num}: {error}"
         ) from None
+    first = next(filter(None, rows[-1]), '') if rows else ''
+    if first.strip(' :').lower() in ('total', 'totals', 'grand total', 'sum'):
+        raise ValueError(f"'{path}' ends in a row of totals. Remove that row")
     return header, rows
 
 

@@ -147,9 +147,13 @@ class _Separators(dict):
 _SEPARATORS = _Separators()
 
 
+def fold(text: str) -> str:
+    return unicodedata.normalize('NFKC', text).casefold()
+
+
 def words(text: str) -> list[str]:
     """Splits text in any script. Unspaced ones give characters and pairs."""
-    text = unicodedata.normalize('NFKC', text).casefold().translate(_SEPARATORS)
+    text = fold(text).translate(_SEPARATORS)
     if text.isascii():
         return text.split()
     parts = UNSPACED.split(text)

@@ -101,7 +101,7 @@ def tokens(value: Any, kind: str, separator: str | None) -> Iterable[str]:
         text = str(item)
         parts = [] if kind == 'category' else cells.words(text)
         if len(parts) != 1 and len(parts) <= 4:
-            found.append('=' + text.casefold())
+            found.append('=' + cells.fold(text))
         found += parts
     return found
 

@@ -55,7 +55,7 @@ def from_table(
         table: The rows, in pandas, polars or Arrow.
         features: A list of column names, or a matrix with a row for each row
             of :obj:`table`, or a dict from modality to either. A list becomes
-            the modality ``x_text`` for its text and lists, and ``x`` for the
+            the modalities ``x_text``, ``x_list``, and ``x`` for the
             rest. ``'text'`` and ``'x_text'`` name the same modality.
         id: The column of unique ids, kept as ``node_id``. By default the
             table's index.
@@ -166,7 +166,7 @@ def _sort_features(
             require_choice(KINDS, kinds=kind)
             key = modality_key(name)
             if not named and kind in ('text', 'list'):
-                key = 'x_text'
+                key = f'x_{kind}'
             schema.modalities.setdefault(key, {})[column] = kind
     if strays := kinds.keys() - schema.kinds.keys():
         raise ValueError(

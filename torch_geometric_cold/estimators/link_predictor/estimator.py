@@ -40,7 +40,7 @@ SEARCH_ELEMENTS, SEARCH_ROWS = 2**24, 128
 HOLD_OUT = 0.15
 #: Links alone cannot teach that a row with the same title is related, so its
 #: cosine counts this much on top.
-RELATED_SIMILARITY = 8.0
+RELATED_SIMILARITY = 15.0
 
 
 class ColdStartLinkPredictor(ColdStartEstimator):
@@ -257,14 +257,17 @@ class ColdStartLinkPredictor(ColdStartEstimator):
             batch_size=64,
         )
         batches = [held[part] for part in _batches(network, len(held))]
-        with torch.no_grad():
-            searches = [
-                network.search(
-                    read_rows(modalities, nodes).to(network.device),
-                    nodes.to(network.device),
+        searches = []
+        for nodes in batches:
+            rows = read_rows(modalities, nodes).to(network.device)
+            missing = rows.missing.clone()
+            missing[::2, network.num_features :] = (
+                True  # New rows may lack them.
+            )
+            with torch.no_grad():
+                searches.append(
+                    network.search(rows.hide(missing), nodes.to(network.device))
                 )
-                for nodes in batches
-            ]
         for name, ranker in network.rankers.items():
             parts = [
                 network.shortlist(

@@ -134,13 +134,7 @@ def _redundancy(modality: EncodedModality) -> list[float]:
     """For each block, from 0 to 1, how well a row can spare some values."""
     spare = zip(modality.encoder.blocks, modality.values_per_row(), strict=True)
     return [
-        min(
-            max(
-                {'bag': (count - 1) / 2, 'embedding': count / 100}.get(kind, 0),
-                0,
-            ),
-            1,
-        )
+        min(max({'bag': 1, 'embedding': count / 100}.get(kind, 0), 0), 1)
         for kind, count in spare
     ]
 
