@@ -1,8 +1,13 @@
 import re
 
+import numpy as np
 import pytest
+from torch_geometric.datasets import Planetoid
 
 from helpers import ROOT, python
+from torch_geometric_cold import ColdStartClassifier, ColdStartEmbedder
+from torch_geometric_cold.evaluation import linear_probe
+from torch_geometric_cold.transforms import ColdStartSplit
 
 PAGES = {
     path.name: blocks
@@ -33,3 +38,31 @@ def test_the_imdb_guide(real_data, tmp_path):
     assert python(
         examples / 'imdb_serve.py', film, cwd=tmp_path
     ).stdout.startswith('Action')
+
+
+def test_the_own_loops_come_within_a_point_of_the_estimators(real_data):
+    _, classify, embed, _ = PAGES['own_loop.md']
+    scope, gaps = {}, []
+    exec(PAGES['own_loop.md'][0], scope)
+    for seed in range(3):
+        data = scope['split'] = ColdStartSplit(num_labeled=0.2, seed=seed)(
+            Planetoid(real_data, 'Cora')[0]
+        )
+        exec(classify + embed, scope)
+        y, cold = data.y, data.cold_mask
+        predictions = (
+            scope['prediction'],
+            ColdStartClassifier(seed, 'cpu').fit(data).predict(data)[cold],
+        )
+        embeddings = scope['z'], ColdStartEmbedder(seed).fit_transform(data)
+        scores = [
+            [float((found == y[cold]).float().mean()) for found in predictions],
+            [
+                linear_probe(z, y, data.train_mask, data.val_mask, cold)[
+                    'micro_f1'
+                ]
+                for z in embeddings
+            ],
+        ]
+        gaps.append(np.diff(scores))
+    assert np.mean(gaps, axis=0).max() < 0.01, np.mean(gaps, axis=0)

@@ -12,6 +12,7 @@ gnn:
   dim_inner: 32
   dropout: 0.2
 cold:
+  recipe: default  # Or paper.
   num_labeled: 0.5
 optim:
   base_lr: 0.01

@@ -21,7 +21,7 @@ text = encoder.encode(
 
 data = from_table(
     films,
-    {'text': text},
+    {'text': text, 'facts': ['duration', 'budget', 'content_rating']},
     id='movie_imdb_link',
     label='genre',
     time='title_year',
