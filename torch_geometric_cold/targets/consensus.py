@@ -15,7 +15,7 @@ from torch_geometric_cold.utils import blocks, make_generator
 from torch_geometric_cold.utils.distributed import shared_map
 
 from .neighborhoods import Neighborhoods
-from .trust import cohesion, credibility, redundancy
+from .trust import cohesion, credibility, fineness, redundancy
 
 #: Added to the variances before whitening, as a share of the largest, on the
 #: node's side and on a view's. Less lets noise in, and more hides weak axes.
@@ -33,7 +33,7 @@ PULL, FULL_CORRELATION = 1.5, 0.7
 #: noisy as one of `DENSE_WORDS`.
 HALF_NOISE_WORDS, DENSE_WORDS = 20, 15
 #: Under `use_edges`, the most that neighbours weigh beside a node.
-NEIGHBOR_WEIGHT = 2.5
+NEIGHBOR_WEIGHT = 1.4
 #: The angle of :func:`_mixing`, at which half of an axis stays in its column.
 MIXING = 0.57
 
@@ -155,20 +155,17 @@ def consensus(
 
     strength = (correlation * importance**2).norm(dim=1).cpu() * credible
     trust = credible * strength / (strength.max() + 1e-30)
-    words = _count_words(hoods, hoods.sample)
-    length = DENSE_WORDS if words is None else float(words.float().mean())
-    noise = HALF_NOISE_WORDS / (length + HALF_NOISE_WORDS)
+    overall = strength / (importance**2).norm().cpu().clamp(min=1e-30)
+    # A coarse view that knows one axis would pull its cliques into clusters.
+    second = correlation[:, :2].prod(1).sqrt().cpu() * credible
+    fine = torch.tensor([fineness(hoods, view) for view in views])
     cohesive = torch.tensor(
         [cohesion(hoods, view, axes * importance) for view in views]
     )
-    overall = strength / (importance**2).norm().cpu().clamp(min=1e-30)
     weights = (
-        NEIGHBOR_WEIGHT
-        * noise
-        * share
-        * cohesive
-        * (overall / FULL_CORRELATION) ** 3
-    )
+        second.minimum(overall).lerp(overall, fine) / FULL_CORRELATION
+    ).clamp(max=1) ** 3
+    weights *= NEIGHBOR_WEIGHT * _noise(hoods) * share * cohesive
     # They will be averaged over all the views, junk included.
     weights *= len(views) / max(float(share.sum()), 1)
     return Consensus(target, trust.tolist(), weights.tolist())
@@ -188,6 +185,13 @@ def _unit_variance(axes: Tensor, covariance: Tensor) -> Tensor:
     return axes * torch.where(
         variance > 1e-6 * variance.max(), variance.rsqrt(), 0.0
     )
+
+
+def _noise(hoods: Neighborhoods) -> float:
+    """The share of a node's features that is taken to be noise."""
+    words = _count_words(hoods, hoods.sample)
+    length = DENSE_WORDS if words is None else float(words.float().mean())
+    return HALF_NOISE_WORDS / (length + HALF_NOISE_WORDS)
 
 
 def _count_words(hoods: Neighborhoods, nodes: Tensor) -> Tensor | None:

@@ -17,6 +17,8 @@ CLEAR = 0.15
 #: A column that is this alike between neighbours is what made the view.
 RESTATED = 0.55
 PAIRS = 4000
+#: A view of fewer separate neighbourhoods than this is coarse.
+FINE_GROUPS = 50
 
 
 def credibility(
@@ -81,6 +83,16 @@ def cohesion(hoods: Neighborhoods, view: View, axes: Tensor) -> float:
     return min(
         max(float(2 * direct @ across / (direct @ direct + 1e-30)), 0.0), 1.0
     )
+
+
+def fineness(hoods: Neighborhoods, view: View) -> float:
+    """From 0 to 1, as a view goes from one clique to many neighbourhoods."""
+    probe = torch.randn(
+        view.num_nodes, 8, device=hoods.sample.device, generator=hoods.generator
+    )
+    # Averaging over a 1 / k share of the nodes leaves k / N of the variance.
+    groups = float((view @ probe).square().mean()) * view.num_nodes
+    return min(groups / FINE_GROUPS, 1.0)
 
 
 def _starts(hoods: Neighborhoods, count: int) -> Tensor:
