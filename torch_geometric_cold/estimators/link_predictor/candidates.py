@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Generator, Tensor
 
+from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.subgraph import Subgraph
 from torch_geometric_cold.ops import Edges, SparseMatrix, symmetrize
 from torch_geometric_cold.utils import fork_generator
@@ -31,18 +32,15 @@ def read_candidates(
             edges = edges.select(edges.weight.nonzero()[:, 0])
         if len(path) == 1:
             out[name] = _direct(edges, nodes)
-        elif ', ' not in name:  # A metapath leads to no one kind of node.
+        elif len(edges.target) > 0 and (far := _far_type(warm.graph, name)):
             # What only cold nodes link to must leave no trace.
             positions, target = edges.target.unique(return_inverse=True)
-            types = name.split('__')
             out[name] = {
                 'links': _links(
                     edges.source, target, (len(nodes), len(positions))
                 ),
                 'positions': positions,
-                'node_type': types[-1]
-                if types[0] == warm.graph.node_type
-                else types[0],
+                'node_type': far,
             }
     if len(out) != 1 or next(iter(out.values()))['node_type'] is not None:
         count = min(max(MAX_WALKS // (len(nodes) * len(warm.views)), 1), WALKS)
@@ -59,6 +57,14 @@ def read_candidates(
         )
         out[RELATED] = _direct(edges, nodes)
     return out
+
+
+def _far_type(graph: Graph, view: str) -> str | None:
+    """Where a view's one edge type leads. A metapath has no such type."""
+    for edge_type in graph.data.edge_types:
+        if '__'.join(edge_type) == view:
+            return edge_type[-1 if edge_type[0] == graph.node_type else 0]
+    return None
 
 
 def _direct(edges: Edges, nodes: Tensor) -> dict[str, Any]:

@@ -27,7 +27,7 @@ from torch_geometric_cold.utils import blocks, cpu_by_default, require_at_least
 from .candidates import RELATED, read_candidates
 from .network import LinkNetwork
 from .objective import QueryObjective, RankerObjective
-from .ranker import Ranker, Shortlist
+from .ranker import SPACES, Ranker, Shortlist
 from .recipe import RECIPES, LinkRecipe
 from .search import FeatureIndex
 
@@ -38,8 +38,8 @@ if TYPE_CHECKING:
 SEARCH_ELEMENTS, SEARCH_ROWS = 2**24, 128
 #: The share of the warm nodes that is held out to train the ranker.
 HOLD_OUT = 0.15
-#: Links alone cannot teach that a row with the same title is related, so its
-#: cosine counts this much on top.
+#: Links alone cannot teach that a row with the same title or a rare shared
+#: value is related, so those cosines count this much on top.
 RELATED_SIMILARITY = 15.0
 
 
@@ -158,7 +158,9 @@ class ColdStartLinkPredictor(ColdStartEstimator):
         if view in (None, RELATED, self.node_type_):
             return RELATED if RELATED in self.network_.rankers else names[0]
         found = [name for name in names if str(view) == name]
-        found = found or [name for name in names if view in name.split('__')]
+        found = found or [
+            name for name in names if f'__{view}__' in f'__{name}__'
+        ]
         if len(found) != 1:
             raise ValueError(
                 f"'view' must name one of {[*names, RELATED]} (got {view!r})"
@@ -192,7 +194,10 @@ class ColdStartLinkPredictor(ColdStartEstimator):
                 shortlist = network.shortlist(view, *network.search(rows), k)
                 scores = ranker(shortlist.signals)
                 if view == RELATED:
-                    scores += RELATED_SIMILARITY * shortlist.signals[..., 0]
+                    features, _, relations = shortlist.signals[
+                        ..., :SPACES
+                    ].unbind(2)
+                    scores += RELATED_SIMILARITY * (features + relations)
                 score[part], best = scores.softmax(1).topk(k)
                 found[part] = shortlist.candidates.gather(1, best)
         return found, score
@@ -285,6 +290,7 @@ class ColdStartLinkPredictor(ColdStartEstimator):
                     recipe.schedule(len(objective.nodes), False),
                     job.runtime,
                 )
+                ranker.shrink(int(objective.shortlist.linked.sum()))
                 _fit_keys(
                     ranker,
                     network.embeddings,

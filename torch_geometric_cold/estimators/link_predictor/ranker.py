@@ -21,8 +21,10 @@ SPACES = 3
 CHANNELS = len(POWERS) + 2
 NUM_SIGNALS = SPACES * (CHANNELS + 1) + 3
 HIDDEN = 32
-#: What a node's own similarity counts before training, and so without links.
-SIMILARITY_PRIOR = 2.0
+#: What the features and the known relations count before training.
+PRIOR = 2.0
+#: A ranker of far nodes counts in full once it has seen this many true links.
+ENOUGH_LINKS = 400
 
 
 class LookAlikes(NamedTuple):
@@ -179,6 +181,9 @@ class Ranker(torch.nn.Module):
             linked = torch.isin(pairs[chosen], true.row * len(self) + true.col)
             if self.node_type is None:
                 valid = candidates != selves[:, None]
+            else:  # What only the query links to would be unknown, were it new.
+                valid = self.derived.degree[candidates] > linked
+                linked &= valid
         best = query.new_zeros(count, SPACES)
         best[:, : len(spaces)] = torch.stack(
             [space.similarity[:, 0] for space in spaces], 1
@@ -192,8 +197,19 @@ class Ranker(torch.nn.Module):
         return Shortlist(candidates, torch.cat(signals, dim=2), valid, linked)
 
     def forward(self, signals: Tensor) -> Tensor:
-        prior = SIMILARITY_PRIOR * (signals[..., 0] + signals[..., 2])
+        # Far nodes have no similarity of their own, so they start from votes.
+        first, stride = (
+            (0, 1) if self.node_type is None else (SPACES + 1, CHANNELS - 1)
+        )
+        prior = PRIOR * (signals[..., first] + signals[..., first + 2 * stride])
         return self.mlp(signals)[..., 0].float() + prior
+
+    @torch.no_grad()
+    def shrink(self, num_links: int) -> None:
+        """Falls back towards the votes, since few links are overfitted."""
+        if self.node_type is not None:
+            for parameter in self.mlp[-1].parameters():
+                parameter *= min(num_links / ENOUGH_LINKS, 1)
 
     def _ballots(self, space: LookAlikes) -> tuple[Tensor, Tensor]:
         """Returns (query, candidate) pairs as one number, and their votes."""
