@@ -29,6 +29,13 @@ class Problem:
     def __init__(self, data: Any, run: Run) -> None:
         graph, self.run = Graph(data), run
         self.all_x = torch.cat(scaled_features(graph, run.device), dim=1)
+        self.raw_x = torch.cat(
+            [
+                m.rows(slice(None)).to_dense().float().to(run.device)
+                for m in graph.modalities.values()
+            ],
+            dim=1,
+        )
         self.all_views = sampled_views(graph, FANOUT, run.device)
         cold = graph.mask('cold_mask')
         self.warm = (
@@ -69,7 +76,8 @@ class Problem:
 
 
 def raw(problem: Problem) -> Encoder:
-    return lambda x, views: x
+    """The features as they came, without the package's encoder."""
+    return lambda x, views: problem.raw_x
 
 
 def deepwalk(problem: Problem) -> Encoder:
