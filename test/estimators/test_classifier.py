@@ -112,8 +112,8 @@ def test_warm_start_follows_classes_by_name():
     data.y, data.class_names = 3 - data.y, ['new', *data.class_names[::-1]]
     data.y[data.train_mask.nonzero()[0]] = 0
     model.set_params(epochs=1).fit(data)
-    assert model.class_names_[0] == 'new'
-    assert accuracy(model, data) > before - 0.1 > 0.6
+    assert model.class_names_ == ['class 0', 'class 1', 'class 2', 'new']
+    assert model.score(data) > before - 0.1 > 0.6
 
     del data.x_image, data.x_image_missing
     with pytest.raises(ValueError, match='all of the modalities'):

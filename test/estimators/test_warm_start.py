@@ -39,17 +39,15 @@ def refitted(seed):
     return data
 
 
-def test_the_classifier_starts_afresh_on_other_columns():
+def test_the_classifier_refuses_other_columns_and_keeps_its_model():
     model, data = (
         ColdStartClassifier(0, warm_start=True).fit(documents([0, 1, 2], 0)),
         refitted(1),
     )
-    with pytest.warns(UserWarning, match='starts afresh'):
+    before = model.predict_proba(data)
+    with pytest.raises(ValueError, match='does not understand these rows'):
         model.fit(data)
-    assert torch.equal(
-        model.predict_proba(data),
-        ColdStartClassifier(0).fit(data).predict_proba(data),
-    )
+    assert torch.equal(model.predict_proba(data), before)
 
 
 def test_the_embedder_refuses_other_columns():

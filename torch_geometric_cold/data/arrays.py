@@ -51,6 +51,12 @@ def as_tensor(value: Any, name: str) -> Tensor:
         return torch.from_numpy(array)
 
 
+def float_type(dtype: torch.dtype) -> torch.dtype:
+    """The type that holds another's values, such as timestamps, exactly."""
+    wide = dtype in (torch.int32, torch.int64, torch.float64)
+    return torch.float64 if wide else torch.float32
+
+
 def to_numpy(x: Any) -> Any:
     """Returns an array, or a SciPy matrix for anything sparse."""
     x = as_matrix(x)
@@ -71,7 +77,7 @@ def to_scipy(x: Matrix) -> sp.csr_array:
     x = as_matrix(x)
     if isinstance(x, Tensor):
         x = SparseMatrix.from_tensor(x)
-    value = x.value.to(torch.promote_types(x.value.dtype, torch.float32))
+    value = x.value.to(float_type(x.value.dtype))
     index = torch.int32 if max(x.width, len(value)) < 2**31 else torch.int64
     parts = value, x.col.to(index), x.ptr.to(index)
     return sp.csr_array(tuple(map(to_numpy, parts)), x.shape, copy=True)

@@ -3,7 +3,7 @@
 import functools
 import re
 import unicodedata
-from datetime import date, datetime, timezone
+from datetime import date, datetime, timedelta, timezone
 from numbers import Number
 from typing import Any
 
@@ -11,22 +11,12 @@ import narwhals as nw
 import numpy as np
 from dateutil.parser import isoparse
 
-#: What spreadsheets and databases write for an empty number or date.
-PLACEHOLDERS = {
-    '',
-    '-',
-    '--',
-    '?',
-    'n/a',
-    '#n/a',
-    'na',
-    'nan',
-    'nat',
-    'none',
-    'null',
-    'unknown',
-    '\\n',
-}
+#: What spreadsheets and databases write for any empty cell,
+NULLS = {'', 'n/a', '#n/a', 'nan', 'null', '\\n'}
+#: what people write for a name that they lack,
+NAMELESS = NULLS | {'-', '--', '?', 'unknown'}
+#: and what can only be empty among numbers or dates.
+PLACEHOLDERS = NAMELESS | {'na', 'nat', 'none'}
 BOOLEANS = {'true': 1.0, 'false': 0.0, 'yes': 1.0, 'no': 0.0}
 NUMBER = re.compile(r'[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?')
 # Thai, Lao, Burmese, Khmer, Japanese and Chinese put no spaces between words.
@@ -53,6 +43,10 @@ def clean(cell: Any) -> Any:
         )
     if isinstance(cell, np.datetime64):
         cell = cell.astype('datetime64[us]')
+    if isinstance(cell, np.timedelta64):
+        cell = cell / np.timedelta64(1, 's')
+    if isinstance(cell, timedelta):
+        cell = cell.total_seconds()
     if isinstance(cell, np.generic):
         cell = cell.item()
     if cell is getattr(nw.dependencies.get_pandas(), 'NA', None):
@@ -72,7 +66,9 @@ def key(value: Any) -> str:
         raise ValueError(
             f"has the float {value!r}, which has lost digits. Read it as text"
         )
-    return str(value)
+    text = str(value)
+    # So pandas saves the integers of a column with gaps.
+    return text[:-2] if text.endswith('.0') and text[:-2].isdigit() else text
 
 
 def items(value: Any, separator: str | None) -> list[Any]:
@@ -82,6 +78,19 @@ def items(value: Any, separator: str | None) -> list[Any]:
     return (
         value if isinstance(value, list) else [] if value is None else [value]
     )
+
+
+def entities(value: Any, separator: str | None) -> list[Any]:
+    """The values in a relation's cell that name something."""
+    return [
+        item
+        for item in items(value, separator)
+        if not (isinstance(item, str) and item.lower() in NAMELESS)
+    ]
+
+
+def is_null(value: Any) -> bool:
+    return isinstance(value, str) and value.lower() in NULLS
 
 
 def is_blank(value: Any) -> bool:

@@ -32,6 +32,8 @@ MAJORITY = 0.8
 _LIKE_NUMBER = re.compile(
     r"[(+\u2212-]?[$€£¥]? ?-?[\d.,' ]*\d[.,]?\)? ?[%€$£-]?"
 )
+#: A CSV reader may drop a code's leading zeros, or make it a float.
+_CODE = re.compile(r'0*(\d+)(\.0)?')
 _LIKE_DATE = re.compile(
     r'(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2}'
     r'|\d\d?[ -][A-Z][a-z]{2,8}[ -](\d\d){1,2}'
@@ -54,9 +56,11 @@ def infer_kind(table: Table, name: Any, separator: str | None) -> str:
         fractions = any(
             isinstance(item, float) for row in lists for item in row
         )
-        return (
-            'vector' if fractions and len(set(map(len, lists))) == 1 else 'list'
-        )
+        # Cleaning drops a NaN, so the stored cells have the true lengths.
+        lengths = {
+            len(cell) for cell in stored if isinstance(cell, cells.LISTS)
+        }
+        return 'vector' if fractions and len(lengths - {0}) == 1 else 'list'
     texts = list(map(str, values))
 
     def mostly(flags: Iterable[Any]) -> bool:
@@ -71,7 +75,13 @@ def infer_kind(table: Table, name: Any, separator: str | None) -> str:
         return 'date'
     if separator and any(isinstance(v, str) and separator in v for v in values):
         return 'list'
-    if any(re.fullmatch(r'0\d+', text) for text in texts):  # Such as postcodes.
+    padded = [text for text in texts if re.fullmatch(r'0\d+', text)]
+    # Codes, such as postcodes, have one width or are often padded.
+    if padded and (
+        len(padded) > len(texts) / 50
+        or len(padded[0]) > 2
+        and mostly(len(t) == len(padded[0]) for t in texts)
+    ):
         return 'category'
     if mostly(
         isinstance(value, Number)
@@ -95,10 +105,12 @@ def infer_kind(table: Table, name: Any, separator: str | None) -> str:
 def tokens(value: Any, kind: str, separator: str | None) -> Iterable[str]:
     """A short text, or an item of a list, also counts as a whole."""
     if kind == 'entity':
-        return map(cells.key, cells.items(value, separator))
+        return map(cells.key, cells.entities(value, separator))
     found = []
     for item in cells.items(value, separator if kind == 'list' else None):
         text = str(item)
+        if kind != 'text' and (code := _CODE.fullmatch(text)):
+            text = code[1]
         parts = [] if kind == 'category' else cells.words(text)
         if len(parts) != 1 and len(parts) <= 4:
             found.append('=' + cells.fold(text))

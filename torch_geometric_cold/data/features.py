@@ -15,7 +15,7 @@ from torch_geometric_cold.ops import (
 )
 from torch_geometric_cold.utils import sample_rows
 
-from .arrays import as_tensor
+from .arrays import as_tensor, float_type
 
 HOPS, MISSING = '_hops', '_missing'
 #: Before a modality's name: the total weight of the rows in each token.
@@ -130,7 +130,7 @@ class Modality:
     def dtype(self) -> torch.dtype:
         """The type to compute in."""
         stored = stored_values(self.source).dtype
-        return torch.promote_types(stored, torch.float32)
+        return float_type(stored)
 
     @property
     def device(self) -> torch.device:

@@ -212,12 +212,14 @@ def _read_ids(table: Table, name: str | None) -> list[Any]:
     else:
         ids = convert_cells(index.tolist(), name := 'index', read)
     repeated = [
-        text for text, count in Counter(map(str, ids)).items() if count > 1
+        text
+        for text, count in Counter(map(cells.key, ids)).items()
+        if count > 1
     ]
     if repeated:
         raise ValueError(
             f"The id {name!r} has {len(repeated)} repeated values, such as "
-            f"{repeated[:5]}"
+            f"{repeated[:5]}. Pass a unique column as 'id', or reset the index"
         )
     return ids
 
@@ -277,7 +279,7 @@ def _read_relation(
         rows = table.read(
             column,
             lambda value, mark=separator: [
-                *map(number, cells.items(value, mark))
+                *map(number, cells.entities(value, mark))
             ],  # type: ignore[misc]
         )
         row = np.repeat(np.arange(len(rows)), [len(found) for found in rows])
@@ -302,13 +304,13 @@ def _read_pairs(
             f"The edge table '{name}' must have two id columns "
             f"and perhaps a weight (got {pairs.columns})"
         )
-    position = {str(node): i for i, node in enumerate(ids)}
+    position = {cells.key(node): i for i, node in enumerate(ids)}
     unknown: dict[Any, None] = {}
 
     def locate(value: Any) -> int:
         if value is not None and cells.key(value) not in position:
             unknown[value] = None
-        return -1 if value is None else position.get(str(value), -1)
+        return -1 if value is None else position.get(cells.key(value), -1)
 
     ends = [pairs.read(column, locate) for column in pairs.columns[:2]]
     index = torch.tensor(ends, dtype=torch.long)

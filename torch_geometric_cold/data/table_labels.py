@@ -21,12 +21,14 @@ def read_labels(
     """Returns :obj:`y` and the classes' own values. Whole numbers from zero up
     need none, being their own ids.
     """
-    values = table.read(name, lambda value: value)
+    values = table.read(
+        name, lambda value: None if cells.is_null(value) else value
+    )
     if any(
         isinstance(value, list) or separator and separator in str(value)
         for value in values
     ):
-        return _read_tags(values, name, separator)
+        return read_tags(values, name, separator)
 
     counts = Counter(value for value in values if value is not None)
     _refuse_other_columns(counts, name)
@@ -38,12 +40,19 @@ def read_labels(
                 f"mean unlabelled. Name the class, or leave those cells empty"
             )
         del counts[-1]
+        values = [None if value == -1 else value for value in values]
     if all(type(value) is int and 0 <= value < 2**53 for value in counts):
         ids = [-1 if value is None else value for value in values]
         return torch.tensor(ids, dtype=torch.long), None
-    names, code = _number(counts)
+    return number_classes(values)
+
+
+def number_classes(values: list[Any]) -> tuple[Tensor, list[Any]]:
+    """Numbers the sorted values, with -1 for an empty cell."""
+    names, code = _number(set(values) - {None})
     ids = [
-        -1 if value is None else code.get(str(value), -1) for value in values
+        -1 if value is None else code[str(plain_scalar(value))]
+        for value in values
     ]
     return torch.tensor(ids, dtype=torch.long), names
 
@@ -57,7 +66,7 @@ def _number(values: Any) -> tuple[list[Any], dict[str, int]]:
     return list(names.values()), {text: i for i, text in enumerate(names)}
 
 
-def _read_tags(
+def read_tags(
     values: list[Any], name: Any, separator: str | None
 ) -> tuple[Tensor, list[Any]]:
     """An empty list has no tags, and an empty cell is unlabelled."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import torch
@@ -78,12 +79,15 @@ class Nodes:
         ):
             return values
         schema = self.graph and self.graph.schema
-        indexed = self.ids is not None and not (schema and schema.id)
-        if indexed and index.is_unique:
+        # Beside a column of ids, a table's default index only counts rows.
+        counts = index.name is None and index.dtype.kind in 'iu'
+        keyed = self.ids is not None and not (schema and schema.id and counts)
+        if keyed and index.is_unique:
             order = torch.from_numpy(index.get_indexer(self.ids))
             if bool((order >= 0).all()):
                 return values[order]
-        if not hasattr(self.ids, 'equals') and index.is_monotonic_increasing:
+        in_order = counts and index.is_monotonic_increasing
+        if in_order and not hasattr(self.ids, 'equals'):
             return values
         raise ValueError(
             f"'{name}' has another index than the rows. Align the two, or "
@@ -144,7 +148,12 @@ def _read_loose(
     nodes: Any, widths: Mapping[str, int], schema: TableSchema
 ) -> tuple[dict[str, Modality], Any]:
     """Reads raw rows, a matrix, or a dict of either."""
-    if isinstance(nodes, Mapping):
+    is_record = (
+        isinstance(nodes, Mapping)
+        and bool(schema.kinds.keys() & nodes.keys() - {'x'})
+        and not any(modality_key(str(key)) in widths for key in nodes)
+    )
+    if isinstance(nodes, Mapping) and not is_record:
         given = {
             key if key == 'x' + MISSING else modality_key(str(key)): value
             for key, value in nodes.items()
@@ -171,8 +180,8 @@ def _read_loose(
         if not is_frame(frame):
             raise ValueError(
                 f"The model reads the raw columns "
-                f"{list(schema.modalities[name])}. Pass a table that has them "
-                f"(got '{type(frame).__name__}')"
+                f"{list(schema.kinds)}. Pass a table that has them, such as "
+                f"'pandas.DataFrame([row])' (got '{type(frame).__name__}')"
             )
         if id(frame) not in tables:
             table = tables[id(frame)] = Table(frame)
@@ -206,6 +215,14 @@ def _check_schema(
         if list(columns.items()) != list(known.items()):
             raise ValueError(
                 f"'{name}' was read as {columns}, but the model was fitted on "
-                f"{known}. Pass 'from_table' those columns and "
+                f"{known}. Pass 'from_table' those columns, in that order, and "
                 f"'kinds=model.column_kinds_'"
+            )
+    lists = [name for name, kind in given.kinds.items() if kind == 'list']
+    for column in chain(lists, *given.relations.values()):
+        mark = fitted.separator_of(column)
+        if mark is not None and given.separator_of(column) != mark:
+            raise ValueError(
+                f"The model split the column {column!r} at {mark!r}. Pass "
+                f"'from_table' the same 'separator'"
             )

@@ -5,7 +5,7 @@ import torch
 from torch import Generator, Tensor
 from torch.nn import Module, ModuleList
 
-from torch_geometric_cold.data.features import Modality
+from torch_geometric_cold.data.features import RELATION, Modality
 from torch_geometric_cold.features import FeatureEncoder
 from torch_geometric_cold.features.rows import (
     EncodedModality,
@@ -64,11 +64,21 @@ class Network(Module):
             )
         )
 
-    def mark_rare(self, modalities: Sequence[EncodedModality]) -> None:
+    def mark_rare(
+        self,
+        modalities: Sequence[EncodedModality],
+        earlier: 'Network | None' = None,
+    ) -> None:
         """What was learned from a handful of rows does more harm than good."""
         counts = [int((~modality.missing).sum()) for modality in modalities]
         least = min(RARE_SHARE * max(counts), RARE_COUNT)
-        self.rare = [i for i, count in enumerate(counts) if count < least]
+        self.rare = [
+            i
+            for i, modality in enumerate(modalities)
+            if counts[i] < least
+            and not modality.modality.name.startswith(RELATION)
+            and (earlier is None or i in earlier.rare)
+        ]
 
     def without_rare(self, rows: Rows) -> Rows:
         if not self.rare:

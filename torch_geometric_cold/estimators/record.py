@@ -19,9 +19,9 @@ IDS = 'node_id'
 
 @dataclass
 class SeenRows:
-    """For each modality, and for ids, a sorted 32-bit hash of each row. Many
-    rows share any one hash, so it cannot be turned back, and it tells nothing
-    of the rows' order or labels.
+    """For each modality, and for ids, a sorted 32-bit hash of each row. It
+    tells nothing of the rows' order or labels, but a guess at a row or an id
+    can be checked against it.
     """
 
     hashes: dict[str, Tensor]
@@ -65,7 +65,10 @@ class SeenRows:
         for name, values in hashes.items():
             count = self._count(name, values)
             known &= (count > 0) | (values == 0)
-            surplus |= count > rest._count(name, values)
+            extra = count > rest._count(name, values)
+            surplus |= extra
+            if self._identifies(name):  # Whatever was edited in the others.
+                by_id |= extra
         return by_id | known & surplus
 
     def share_known(self, hashes: Mapping[str, np.ndarray]) -> float:
@@ -76,6 +79,11 @@ class SeenRows:
             if name != IDS
         ]
         return float(np.all(known, axis=0).mean())
+
+    def _identifies(self, name: str) -> bool:
+        """Whether hardly any two rows are equal in a modality."""
+        hashes = self.hashes.get(name, torch.zeros(0))
+        return len(hashes.unique_consecutive()) > 0.99 * len(hashes)
 
     def _count(self, name: str, values: np.ndarray) -> np.ndarray:
         known = self.hashes[name].numpy() if name in self.hashes else values[:0]
@@ -92,7 +100,12 @@ def hash_rows(graph: Graph, nodes: Tensor) -> dict[str, np.ndarray]:
     ids: Any = graph.store.get(IDS)
     ids = ids.tolist() if hasattr(ids, 'tolist') else ids
     # Ids that only count the rows would be given to other rows next time.
-    if ids is not None and list(ids) != list(range(graph.num_nodes)):
+    indexed = graph.schema is not None and graph.schema.id is None
+    if ids is not None and not (
+        all(type(i) is int for i in ids)
+        if indexed
+        else list(ids) == list(range(graph.num_nodes))
+    ):
         codes = [
             crc32(str(ids[i]).encode(errors='replace')) for i in nodes.tolist()
         ]

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from torch_geometric_cold.data.labels import plain_scalar
 from torch_geometric_cold.utils.files import (
     PathLike,
     load_tensors,
@@ -34,7 +35,14 @@ def to_json(content: Any, state: dict[str, torch.Tensor] | None = None) -> str:
             return value.tolist()
         return vars(value) if dataclasses.is_dataclass(value) else str(value)
 
-    return json.dumps(content, default=plain)
+    def plain_keys(value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        return {
+            plain_scalar(key): plain_keys(part) for key, part in value.items()
+        }
+
+    return json.dumps(plain_keys(content), default=plain)
 
 
 def save_model(path: PathLike, **header: Any) -> None:

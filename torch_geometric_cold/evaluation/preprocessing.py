@@ -27,6 +27,8 @@ class Preprocessor:
 
     def __init__(self, x: sp.csr_array) -> None:
         self.used, count = np.unique(x.indices[x.data != 0], return_counts=True)
+        filled = np.isin(self.used, x.indices[np.abs(x.data) > 0])  # Not NaN.
+        self.used, count = self.used[filled], count[filled]
         is_dense = count > DENSE_SHARE * x.shape[0]
         graded = np.isin(self.used, x.indices[(x.data != 0) & (x.data != 1)])
         if graded.sum() < 20:  # Amounts beside flags.

@@ -176,7 +176,8 @@ def cold_start_report(model: Any, data: AnyData | Graph) -> ColdStartReport:
     labelled = graph.labelled('test_mask')
     test = unseen_nodes(model, graph, labelled)
     y, names = to_numpy(graph.y)[test.numpy()], graph.class_names
-    truth, ours = model._truth(y, names), _outputs(model, graph, test)
+    truth = model._truth(y, model._label_names(graph))
+    ours = _outputs(model, graph, test)
     baseline, plain = _baseline_outputs(model, graph, test)
 
     metrics = ['r2'] if is_regressor(model) else ['average_precision']
@@ -270,7 +271,7 @@ def _in_model_terms(
     if model.multilabel_:
         return model._truth(proba, graph.class_names)
     out = np.zeros((len(proba), len(model.classes_) + 1))
-    out[:, model._truth(np.asarray(ids), graph.class_names)] = proba
+    out[:, model._truth(np.asarray(ids), model._label_names(graph))] = proba
     return out[:, :-1]
 
 

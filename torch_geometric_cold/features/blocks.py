@@ -42,6 +42,8 @@ class Measurements(Buffers):
             values = row[~np.isnan(row)].astype(float) - center[i]
             mean[i, -1] = 1 - len(values) / len(row)
             detail[i, -1] = FLAG / 2 * (mean[i, -1] > 0)
+            if len(values) == 0:
+                continue
             knots, levels = fit_knots(values, bins)
             if (used := len(knots) - 1) == 0:
                 continue

@@ -32,18 +32,33 @@ def fit_encoders(
     """
     max_words = max(MAX_WORDS, keep_ids * warm.num_nodes)
     if fitted is not None:
+        if empty := fitted.keys() - warm.inputs.keys():
+            raise ValueError(
+                f"'warm_start' needs some values in {sorted(empty)}, which the "
+                f"model was fitted on"
+            )
         return {
             name: encoder.with_new_words(
                 warm.inputs[name].sample(generator), max_words
             )
             for name, encoder in fitted.items()
         }
-    return {
+    encoders = {
         name: FeatureEncoder.fit(
             modality.sample(generator), max_words=max_words
         )
         for name, modality in warm.inputs.items()
     }
+    schema = warm.graph.schema
+    for name, kinds in (schema.modalities if schema else {}).items():
+        # A table's empty cells are NaN, so its zeros are values.
+        if name in encoders and {*kinds.values()} <= {
+            'number',
+            'boolean',
+            'date',
+        }:
+            encoders[name].zero_is_absent = False
+    return encoders
 
 
 def encode_modalities(

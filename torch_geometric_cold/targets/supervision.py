@@ -18,6 +18,10 @@ HOLD_OUT = 0.1
 MIN_LABELS = 5
 #: More validation nodes than this would tell no more.
 MAX_HELD = 10_000
+#: A target this many times as far out as the next is a slip or a placeholder.
+OUTLIER_GAP = 10
+#: Beyond this many deviations from zero, float32 keeps under two digits.
+MAX_OFFSET = 1e5
 
 
 @dataclass
@@ -42,6 +46,11 @@ class Supervision:
             raise ValueError(
                 "The graph has no labels 'y'. 'ColdStartEmbedder' needs none"
             )
+        if not numeric and graph.schema is not None and graph.schema.target:
+            raise ValueError(
+                "The table's 'target' holds numbers. Use 'ColdStartRegressor', "
+                "or pass the column as 'label'"
+            )
         if numeric:
             task, y = 'regression', _numbers(graph, y.cpu())
             known = ~y[:, 0].isnan()
@@ -64,7 +73,13 @@ class Supervision:
         if task == 'multiclass':
             out.val &= torch.isin(y, classes)
         elif numeric:
+            out.y = y = _without_outliers(y, train)
             out.mean, out.std = float(y[train].mean()), float(y[train].std())
+            if abs(out.mean) > MAX_OFFSET * out.std:
+                raise ValueError(
+                    f"'y' varies by {out.std:.3g} around {out.mean:.3g}, which "
+                    f"float32 cannot tell apart. Subtract a constant"
+                )
         return out
 
     def hold_out(self, generator: Generator) -> None:
@@ -123,6 +138,18 @@ class Supervision:
                 f"'y' has the class {last}, but there are only {len(names)} "
                 f"'class_names'"
             )
+
+
+def _without_outliers(y: Tensor, train: Tensor) -> Tensor:
+    """Clips at a gap among the farthest twentieth, and so keeps long tails."""
+    center = y[train].median()
+    distance = (y[train] - center).abs().flatten().sort().values
+    far = distance[-(len(distance) // 20 + 2) :]
+    gaps = (far[1:] > OUTLIER_GAP * far[:-1]) & (far[:-1] > 0)
+    if not bool(gaps.any()):
+        return y
+    limit = far[:-1][gaps][0]
+    return y.clamp(center - limit, center + limit)
 
 
 def _numbers(graph: Graph, y: Tensor) -> Tensor:

@@ -5,10 +5,12 @@ import numpy as np
 import torch
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score, average_precision_score
-from sklearn.preprocessing import MultiLabelBinarizer
 from sklearn.utils import Tags
 from torch import Tensor
 
+from torch_geometric_cold.data import Graph
+from torch_geometric_cold.data.schema import TableSchema
+from torch_geometric_cold.data.table_labels import number_classes, read_tags
 from torch_geometric_cold.data.views import Metapath
 from torch_geometric_cold.estimators.base import Job
 from torch_geometric_cold.estimators.storage import to_json
@@ -149,7 +151,9 @@ class ColdStartClassifier(ClassifierMixin, SupervisedEstimator):
     def score(self, nodes: Any, y: Any = None) -> float:
         """Returns the accuracy, or for tags the micro-averaged average
         precision. On a graph it scores the labelled nodes under
-        :obj:`test_mask`, or all of them without that mask.
+        :obj:`test_mask`, or all of them without that mask. Otherwise :obj:`y`
+        holds the label's own values, or is a tensor of class ids. A pandas
+        series is matched with the rows by its index.
         """
         proba, truth = self._scored(nodes, y)
         if self.multilabel_:
@@ -171,55 +175,73 @@ class ColdStartClassifier(ClassifierMixin, SupervisedEstimator):
         tags.classifier_tags.multi_label = True
         return tags
 
-    def _truth(self, y: Any, names: list[Any] | None) -> np.ndarray:
+    def _label_names(self, graph: Graph) -> Sequence[Any] | None:
+        """A table's whole labels from zero up stand for themselves."""
+        own = _from_table(graph) and self.class_names_ is not None
+        return graph.class_names or (range(2**53) if own else None)
+
+    def _read_cells(self, values: list[Any]) -> tuple[Tensor, list[Any] | None]:
+        if self.multilabel_:
+            schema = self.schema_ or TableSchema()
+            return read_tags(values, 'y', schema.separator_of(schema.label))
+        has_numbers = any(
+            isinstance(name, int | float) for name in self.class_names_ or []
+        )
+        if not has_numbers and all(
+            value is None or type(value) is int for value in values
+        ):
+            return torch.tensor([-1 if v is None else v for v in values]), None
+        return number_classes(values)
+
+    def _truth(self, y: np.ndarray, names: Sequence[Any] | None) -> np.ndarray:
         """Puts labels in terms of the outputs, with -1 for an unknown class.
         Names tell classes apart, since a new table may number them anew.
         """
-        output = {str(name): i for i, name in enumerate(self.labels_)}
-        if self.multilabel_:
-            if y.dtype == object:  # Lists of tags.
-                binarizer = MultiLabelBinarizer()
-                y, names = (
-                    binarizer.fit_transform(y),
-                    binarizer.classes_.tolist(),
-                )
-            truth = np.zeros((len(y), len(output) + 1))
-            truth[
-                :, [output.get(str(name), -1) for name in names or self.labels_]
-            ] = y
-            return truth[:, :-1]
-        if names is None and y.dtype.kind in 'iuf':
-            ids = {value: i for i, value in enumerate(self.classes_.tolist())}
-            return np.array([ids.get(value, -1) for value in y.tolist()])
-        values = y.tolist() if names is None else [names[int(i)] for i in y]
-        return np.array([output.get(str(value), -1) for value in values])
+        keys = self.classes_.tolist() if names is None else self.labels_
+        output = {str(key): i for i, key in enumerate(keys)}
+        ids = range(y.shape[1]) if y.ndim == 2 else y.astype(int).tolist()
+        found = [
+            output.get(str(i if names is None else names[i]), -1) for i in ids
+        ]
+        if not self.multilabel_:
+            return np.array(found, int)
+        truth = np.zeros((len(y), len(output) + 1))
+        if y.ndim == 2:
+            truth[:, found] = y
+        else:  # A table in which every row happens to have one tag.
+            truth[np.arange(len(y)), found] = 1
+        return truth[:, :-1]
 
     def _assign_outputs(
         self, job: Job, labels: Supervision
     ) -> tuple[Tensor, list[int]]:
+        """Fitted classes keep their ids, and new ones follow them."""
         names, present = job.graph.class_names, labels.classes.tolist()
-        ids = present if names is None else list(range(len(names)))
-        keys = [str(name) for name in names or ids]
-        wanted = [keys[ids.index(i)] for i in present]
-        old = [str(name) for name in self.labels_] if job.continues else []
-        if not set(old) <= set(keys):  # Absent classes stay, under their ids.
-            old_ids = self.classes_.tolist()
-            if names is None and self.class_names_ is None:
-                ids = sorted({*old_ids, *ids})
-            else:
-                new = [name for name in names or ids if str(name) not in old]
-                names = [*self.labels_, *new]
-                ids = [
-                    *old_ids,
-                    *range(max(old_ids) + 1, max(old_ids) + 1 + len(new)),
-                ]
-            keys = [str(name) for name in names or ids]
-        self.classes_, self.class_names_ = np.array(ids), names
-        output, source = (
-            {key: i for i, key in enumerate(part)} for part in (keys, old)
+        given = dict(enumerate(names)) if names else {i: i for i in present}
+        old = self.classes_.tolist() if job.continues else []
+        known = dict(zip(old, self.labels_, strict=True)) if old else {}
+        was_named = bool(old) and self.class_names_ is not None
+        is_named = was_named or names is not None
+        by_name = (
+            is_named
+            if _from_table(job.graph)
+            else was_named and names is not None
         )
-        columns = torch.tensor([output[key] for key in wanted])
-        return columns, [source.get(key, -1) for key in keys]
+        if old and by_name:
+            ids = {str(name): i for i, name in known.items()}
+            for name in given.values():
+                if str(name) not in ids:
+                    ids[str(name)] = new = max(known) + 1
+                    known[new] = name
+            present = [ids[str(given[i])] for i in present]
+        else:
+            known = known | given if names else given | known
+        output = {i: place for place, i in enumerate(sorted(known))}
+        source = {i: place for place, i in enumerate(old)}
+        self.classes_ = np.array(list(output))
+        self.class_names_ = [known[i] for i in output] if is_named else None
+        columns = torch.tensor([output[i] for i in present])
+        return columns, [source.get(i, -1) for i in output]
 
     def _output_terms(
         self, labels: Supervision, columns: Tensor, trained: Tensor
@@ -259,3 +281,7 @@ class ColdStartClassifier(ClassifierMixin, SupervisedEstimator):
     def _restore(self, fitted: dict[str, Any]) -> None:
         super()._restore(fitted)
         self.classes_ = np.array(self.classes_)
+
+
+def _from_table(graph: Graph) -> bool:
+    return graph.schema is not None and graph.schema.label is not None

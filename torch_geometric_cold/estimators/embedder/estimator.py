@@ -145,7 +145,7 @@ class ColdStartEmbedder(ColdStartEstimator):
         warm = Subgraph(job.graph, ~job.cold, recipe.normalize_edges)
         network = self._start(job, warm)
         modalities = encode_modalities(warm, network.encoders)
-        network.mark_rare(modalities)
+        network.mark_rare(modalities, self.network_ if job.continues else None)
         network.to(job.runtime.device)
         nodes = torch.arange(warm.num_nodes, device=warm.device)
         if recipe.proximity == 'exact':

@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -6,6 +7,8 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from torch import Tensor
 
+from torch_geometric_cold.data.cells import to_number
+from torch_geometric_cold.data.frames import convert_cells
 from torch_geometric_cold.estimators.base import Job
 from torch_geometric_cold.estimators.supervised.estimator import (
     SupervisedEstimator,
@@ -54,7 +57,11 @@ class ColdStartRegressor(RegressorMixin, SupervisedEstimator):
         values, truth = self._scored(nodes, y)
         return float(r2_score(truth, values[:, 0]))
 
-    def _truth(self, y: np.ndarray, names: list[Any] | None) -> np.ndarray:
+    def _read_cells(self, values: list[Any]) -> tuple[Tensor, None]:
+        numbers = convert_cells(values, 'y', to_number)
+        return torch.tensor(numbers, dtype=torch.float64), None
+
+    def _truth(self, y: np.ndarray, names: Sequence[Any] | None) -> np.ndarray:
         return y.astype(float)
 
     def _assign_outputs(

@@ -1,5 +1,4 @@
 import copy
-import warnings
 from abc import abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -11,6 +10,8 @@ from torch import Generator, Tensor
 
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.arrays import as_tensor, to_numpy
+from torch_geometric_cold.data.cells import clean
+from torch_geometric_cold.data.labels import labelled_mask, read_y
 from torch_geometric_cold.data.subgraph import Subgraph
 from torch_geometric_cold.data.views import Metapath
 from torch_geometric_cold.estimators.base import ColdStartEstimator, Job
@@ -107,8 +108,18 @@ class SupervisedEstimator(ColdStartEstimator):
         """Returns the network's :obj:`scale` and :obj:`offset`."""
 
     @abstractmethod
-    def _truth(self, y: np.ndarray, names: list[Any] | None) -> np.ndarray:
+    def _truth(self, y: np.ndarray, names: Sequence[Any] | None) -> np.ndarray:
         """Puts labels in the form that the scores take."""
+
+    def _label_names(self, graph: Graph) -> Sequence[Any] | None:
+        """What the values of a graph's :obj:`y` stand for."""
+        return graph.class_names
+
+    @abstractmethod
+    def _read_cells(
+        self, values: list[Any]
+    ) -> tuple[Tensor, Sequence[Any] | None]:
+        """Turns labels as a table holds them into a :obj:`y` and its names."""
 
     def _with_labels(self, graph: Graph, y: Any) -> Graph:
         if y is None:
@@ -117,7 +128,13 @@ class SupervisedEstimator(ColdStartEstimator):
         nodes = Nodes(
             list(graph.modalities.values()), graph, graph.store.get('node_id')
         )
-        graph.store.y = nodes.aligned(y, as_tensor(y, 'y'), 'y')
+        old = graph.y
+        new = graph.store.y = nodes.aligned(y, as_tensor(y, 'y'), 'y')
+        if old is not None and (
+            old.shape != new.shape
+            or bool(((new != old.to(new.device)) & (new >= 0)).any())
+        ):
+            graph.store.class_names = None  # They name the replaced labels.
         return graph
 
     def _fit(self, job: Job) -> None:
@@ -126,7 +143,7 @@ class SupervisedEstimator(ColdStartEstimator):
         labels.hold_out(generator)
         if job.continues:
             self._refuse_changes(recipe, SHAPE)
-            job.continues = self._can_continue(job, labels, generator)
+            self._check_columns(job, labels, generator)
         columns, source = self._assign_outputs(job, labels)
         trained = torch.zeros(len(source), dtype=torch.bool).index_fill(
             0, columns, True
@@ -137,7 +154,9 @@ class SupervisedEstimator(ColdStartEstimator):
 
         warm = Subgraph(job.graph, ~labels.cold, recipe.normalize_edges)
         network, tokens = self._start(job, warm, labels, source)
-        network.mark_rare(tokens.modalities)
+        network.mark_rare(
+            tokens.modalities, self.network_ if job.continues else None
+        )
         truth, known = (x.to(warm.device) for x in labels.warm_targets())
         # A validation node that the student has met no longer looks cold.
         nodes = (~labels.val[~labels.cold]).nonzero()[:, 0].to(warm.device)
@@ -188,24 +207,27 @@ class SupervisedEstimator(ColdStartEstimator):
     def _trained_outputs(self) -> Tensor:
         return torch.ones(1, dtype=torch.bool)
 
-    def _can_continue(
+    def _check_columns(
         self, job: Job, labels: Supervision, generator: Generator
-    ) -> bool:
-        """Whether the fitted model still understands the columns."""
+    ) -> None:
+        """Refuses to continue if the fitted model misreads the columns."""
         network = self.network_
         if network.task is not labels.task:
             raise ValueError(
                 f"'warm_start' cannot go from a {network.task.name} 'y' to a "
                 f"{labels.task.name} one. Fit with 'warm_start=False'"
             )
-        nodes = sample_rows(
-            labels.train.nonzero()[:, 0], generator, MAX_VALIDATION
-        )
+        # Rows that lack a modality would score lower for that alone.
+        whole = labels.train.clone()
+        for modality in job.graph.modalities.values():
+            whole &= ~modality.missing.cpu()
+        nodes = sample_rows(whole.nonzero()[:, 0], generator, MAX_VALIDATION)
         nodes = nodes_with_known_columns(job.graph, network.encoders, nodes)
         inputs = [job.graph.inputs[name] for name in network.encoders]
         truth = torch.tensor(
             self._truth(
-                to_numpy(job.graph.y)[nodes.numpy()], job.graph.class_names
+                to_numpy(job.graph.y)[nodes.numpy()],
+                self._label_names(job.graph),
             )
         )
         if labels.task.name == 'multiclass':  # New classes can tell nothing.
@@ -215,7 +237,7 @@ class SupervisedEstimator(ColdStartEstimator):
             )
         before = self.history_[-1].get('val_score', 0.0)
         if len(nodes) < 30 or before < 0.05 or self._knows_rows(job, nodes):
-            return True
+            return
         with torch.no_grad():
             scores = (
                 network.scores(network.encode(inputs, nodes)) * network.scale
@@ -226,17 +248,16 @@ class SupervisedEstimator(ColdStartEstimator):
             scores[:, kept],
             truth.to(scores).view_as(scores)[:, kept],
         )
+        # So would a few classes that are hard to tell apart.
+        comparable = float((truth.var(0) > 0).float().mean()) > 0.5
         if (
-            bool(truth.var(0).sum() == 0)
-            or skill(scores, truth, labels.task) >= LEAST_SKILL * before
+            comparable
+            and skill(scores, truth, labels.task) < LEAST_SKILL * before
         ):
-            return True
-        warnings.warn(
-            "The fitted model does not understand these rows, as after a "
-            "vectoriser is fitted again, so 'warm_start' starts afresh",
-            stacklevel=4,
-        )
-        return False
+            raise ValueError(
+                "The fitted model does not understand these rows, as after a "
+                "vectoriser is fitted again. Fit with 'warm_start=False'"
+            )
 
     def _start(
         self,
@@ -296,13 +317,23 @@ class SupervisedEstimator(ColdStartEstimator):
         nodes = self._read(nodes)
         if nodes.graph is not None:
             graph = self._with_labels(nodes.graph, y)
-            mask = graph.cpu_mask('test_mask', True) & graph.labelled_mask
-            if not bool(mask.any()):
-                raise ValueError("The graph has no labelled node to score")
-            y, names = to_numpy(graph.y)[mask.numpy()], graph.class_names
+            y, names = graph.y, self._label_names(graph)
+            mask = graph.cpu_mask('test_mask', True)
         elif y is None:
             raise ValueError("Pass 'y', or a graph that has labels")
         else:
-            order = nodes.aligned(y, torch.arange(len(y)), 'y').numpy()
-            y, names, mask = to_numpy(y)[order], None, None
+            order = nodes.aligned(y, torch.arange(len(y)), 'y')
+            names, mask = None, torch.ones(len(nodes), dtype=torch.bool)
+            if not isinstance(y, Tensor) and not _is_matrix(y):
+                y, names = self._read_cells([clean(cell) for cell in y])
+            y = read_y(read_y(y, len(y)).cpu()[order], len(nodes))
+        if y is None or not bool(
+            (mask := mask & labelled_mask(y.cpu(), self._numeric)).any()
+        ):
+            raise ValueError("There is no labelled node to score")
+        y = to_numpy(y)[mask.numpy()]
         return to_numpy(self._infer(nodes, False, mask)), self._truth(y, names)
+
+
+def _is_matrix(y: Any) -> bool:
+    return len(getattr(y, 'shape', ())) == 2
