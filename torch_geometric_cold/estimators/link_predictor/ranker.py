@@ -209,7 +209,7 @@ class Ranker(torch.nn.Module):
         """Falls back towards the votes, since few links are overfitted."""
         if self.node_type is not None:
             for parameter in self.mlp[-1].parameters():
-                parameter *= min(num_links / ENOUGH_LINKS, 1)
+                parameter.mul_(min(num_links / ENOUGH_LINKS, 1))
 
     def _ballots(self, space: LookAlikes) -> tuple[Tensor, Tensor]:
         """Returns (query, candidate) pairs as one number, and their votes."""
