@@ -31,7 +31,7 @@ class Problem:
         self.all_x = torch.cat(scaled_features(graph, run.device), dim=1)
         self.raw_x = torch.cat(
             [
-                m.rows(slice(None)).to_dense().float().to(run.device)
+                m.rows(slice(0, len(m))).to_dense().float().to(run.device)
                 for m in graph.modalities.values()
             ],
             dim=1,
