@@ -3,7 +3,7 @@ import torch_geometric_cold
 project = 'torch_geometric_cold'
 version = torch_geometric_cold.__version__
 extensions = ['myst_parser', 'sphinx.ext.autodoc', 'sphinx.ext.napoleon']
-myst_heading_anchors = 2
+myst_heading_anchors = 3
 html_theme = 'furo'
 html_title = 'PyG Cold'
 html_show_copyright = False
