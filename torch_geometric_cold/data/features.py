@@ -128,9 +128,9 @@ class Modality:
 
     @property
     def dtype(self) -> torch.dtype:
-        """The type to compute in."""
+        """The type in which rows are propagated."""
         stored = stored_values(self.source).dtype
-        return float_type(stored)
+        return torch.promote_types(stored, torch.float32)
 
     @property
     def device(self) -> torch.device:
@@ -170,7 +170,8 @@ class Modality:
         x, missing = take_rows(self.source, nodes), self.source_missing[nodes]
         if sparse and isinstance(x, Tensor):
             x = SparseMatrix.from_tensor(x)
-        value = stored_values(x).to(self.dtype)
+        value = stored_values(x)
+        value = value.to(float_type(value.dtype))
         if self.has_missing:
             hidden = (
                 missing[:, None] if isinstance(x, Tensor) else missing[x.row]
