@@ -127,11 +127,13 @@ def test_numbers_and_links_from_a_table(tmp_path, monkeypatch):
     found = scores(
         Path('out'),
         'books.csv',
-        *'--features title price --target rating'.split(),
+        *'--features title price genre --target rating'.split(),
         *'--relations author --links'.split(),
     )
     assert found['regressor']['metrics']['r2']['model'] > 0.6
-    assert found['links'][0]['scores']['model']['recall'] > 20 / 60
+    assert (
+        found['links'][0]['scores']['model']['recall'] > 0.6
+    )  # Chance is a third.
     main(
         'predict out/links.pt books.csv -k 2 --view author --out '
         'links.csv'.split()

@@ -27,7 +27,7 @@ from torch_geometric_cold.utils import blocks, cpu_by_default, require_at_least
 from .candidates import RELATED, read_candidates
 from .network import LinkNetwork
 from .objective import QueryObjective, RankerObjective
-from .ranker import SPACES, Ranker, Shortlist
+from .ranker import SPACES, LookAlikes, Ranker, Shortlist
 from .recipe import RECIPES, LinkRecipe
 from .search import FeatureIndex
 
@@ -191,13 +191,11 @@ class ColdStartLinkPredictor(ColdStartEstimator):
                 rows = network.encode(
                     nodes.modalities, part if index is None else index[part]
                 )
-                shortlist = network.shortlist(view, *network.search(rows), k)
+                query, spaces = network.search(rows)
+                shortlist = network.shortlist(view, query, spaces, k)
                 scores = ranker(shortlist.signals)
                 if view == RELATED:
-                    features, _, relations = shortlist.signals[
-                        ..., :SPACES
-                    ].unbind(2)
-                    scores += RELATED_SIMILARITY * (features + relations)
+                    scores += RELATED_SIMILARITY * _likeness(shortlist, spaces)
                 score[part], best = scores.softmax(1).topk(k)
                 found[part] = shortlist.candidates.gather(1, best)
         return found, score
@@ -297,6 +295,16 @@ class ColdStartLinkPredictor(ColdStartEstimator):
                     held.to(network.device),
                     generator,
                 )
+
+
+def _likeness(shortlist: Shortlist, spaces: list[LookAlikes]) -> Tensor:
+    """The cosines in features and in known relations. A value that all the
+    look-alikes share, such as a country, counts for nothing.
+    """
+    features, _, relations = shortlist.signals[..., :SPACES].unbind(2)
+    return features + (
+        relations - spaces[-1].similarity[:, -1:].clamp(min=0)
+    ).clamp(min=0)
 
 
 def _batches(network: LinkNetwork, count: int) -> list[slice]:
