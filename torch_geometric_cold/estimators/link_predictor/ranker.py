@@ -23,6 +23,9 @@ NUM_SIGNALS = SPACES * (CHANNELS + 1) + 3
 HIDDEN = 32
 #: What the features and the known relations count before training.
 PRIOR = 2.0
+#: And for a far node, beside its votes, the similarity of those that link to
+#: it.
+VOTERS_PRIOR = 4.0
 #: A ranker of far nodes counts in full once it has seen this many true links.
 ENOUGH_LINKS = 400
 
@@ -197,11 +200,10 @@ class Ranker(torch.nn.Module):
         return Shortlist(candidates, torch.cat(signals, dim=2), valid, linked)
 
     def forward(self, signals: Tensor) -> Tensor:
-        # Far nodes have no similarity of their own, so they start from votes.
-        first, stride = (
-            (0, 1) if self.node_type is None else (SPACES + 1, CHANNELS - 1)
-        )
-        prior = PRIOR * (signals[..., first] + signals[..., first + 2 * stride])
+        prior = PRIOR * (signals[..., 0] + signals[..., 2])
+        if self.node_type is not None:  # Which has no similarity of its own.
+            votes = signals[..., SPACES + 1 : SPACES * CHANNELS : CHANNELS - 1]
+            prior = votes.sum(-1) + VOTERS_PRIOR * signals[..., -3]
         return self.mlp(signals)[..., 0].float() + prior
 
     @torch.no_grad()
