@@ -44,7 +44,8 @@ def as_tensor(value: Any, name: str) -> Tensor:
             f"'{name}' must hold numbers, such as an encoder's output or a "
             f"table's numeric columns (got {str(cell)[:60]!r})"
         )
-    if min(array.strides, default=0) < 0 or not array.dtype.isnative:
+    shareable = array.dtype.isnative and array.flags.aligned
+    if not shareable or any(s < 0 or s % array.itemsize for s in array.strides):
         array = array.astype(array.dtype.newbyteorder('='), order='C')
     with warnings.catch_warnings():  # Inputs are never written to.
         warnings.filterwarnings('ignore', '.*array is not writable')

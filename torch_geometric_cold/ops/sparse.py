@@ -53,6 +53,7 @@ class Edges(NamedTuple):
         if (
             self.target.data_ptr() == source.data_ptr() + 8 * count
             and source.untyped_storage().nbytes() == 16 * count > 0
+            and source.stride() == self.target.stride() == (1,)
         ):
             return source.as_strided((2, count), (count, 1))
         out = empty((2, count), torch.long, self.source.device)
@@ -85,7 +86,8 @@ class SparseMatrix:
         if bool((row[1:] < row[:-1]).any()):
             order = _stable_order(row, shape[0])
             row, col, value = (gather(x, order) for x in (row, col, value))
-        return cls(index2ptr(row, shape[0]), col.contiguous(), value, shape[1])
+        ptr = index2ptr(row.contiguous(), shape[0])  # Which ignores strides.
+        return cls(ptr, col.contiguous(), value, shape[1])
 
     @classmethod
     def from_tensor(cls, x: Tensor) -> 'SparseMatrix':
