@@ -228,6 +228,12 @@ def python(*arguments, **options):
     return done
 
 
+def other_eigenvectors(matrix, eigh=torch.linalg.eigh):
+    """An answer as right as torch's, which other hardware might give."""
+    values, vectors = eigh(matrix)
+    return values, vectors * (-1) ** torch.arange(len(values))
+
+
 class RunsCode:
     """Leaves a file behind if it is ever unpickled."""
 

@@ -70,6 +70,21 @@ def test_paper_recipes_and_warm_starts(kind, place, device):
 
 
 @on_gpu
+@pytest.mark.parametrize('estimator', ESTIMATORS)
+def test_a_fit_resumes_though_sums_round_anew(
+    estimator, device, tmp_path, monkeypatch
+):
+    data, path = placed('host', True), tmp_path / 'fit.pt'
+    data.edge_weight = data.edge_index.sum(0) % 3 + 1.0
+    data, model = data.to('cuda'), quick(estimator, device='cuda')
+    with pytest.raises(ZeroDivisionError):
+        model.fit(data, checkpoint=path, callback=lambda _: 1 / 0)
+    rsqrt = torch.Tensor.rsqrt  # Of the degrees, which CUDA sums in any order.
+    monkeypatch.setattr(torch.Tensor, 'rsqrt', lambda x: rsqrt(x) * 1.000001)
+    assert len(model.fit(data, checkpoint=path).history_) == 4
+
+
+@on_gpu
 @pytest.mark.parametrize('sparse', [False, True])
 @pytest.mark.parametrize('place', list(PLACES)[1:])
 @pytest.mark.parametrize(
@@ -179,17 +194,16 @@ def test_a_chosen_gpu_comes_before_the_rank(monkeypatch):
         assert pick_device(None).index == 1
 
 
-@pytest.mark.parametrize('gpus, group', [('ab', 'nccl'), ('aa', None)])
+@pytest.mark.parametrize('gpus, group', [('ab', 'nccl'), ('aa', 'gloo')])
 def test_nccl_needs_a_gpu_for_each_process(gpus, group, monkeypatch):
-    def gather(out, _):
+    def gather(out, *_):
         out[:] = gpus
 
     monkeypatch.setattr('torch.distributed.all_gather_object', gather)
-    monkeypatch.setattr('torch.distributed.get_backend', lambda: 'gloo')
     monkeypatch.setattr('torch.distributed.is_nccl_available', lambda: True)
     monkeypatch.setattr('torch.cuda.get_device_properties', mock.Mock())
     monkeypatch.setattr(
-        'torch_geometric_cold.training.runtime._nccl_group', lambda: 'nccl'
+        'torch_geometric_cold.training.runtime._group', lambda name: name
     )
     assert (
         Runtime(0, torch.device('cuda', 0), False, False, 0, 2).gradient_group()

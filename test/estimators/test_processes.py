@@ -8,8 +8,20 @@ import time
 import pytest
 import torch
 
-from helpers import ROOT, output, python, quick, same_weights, small_graph
+from helpers import (
+    BOOK_FEATURES,
+    ESTIMATORS,
+    ROOT,
+    books,
+    other_eigenvectors,
+    output,
+    python,
+    quick,
+    same_weights,
+    small_graph,
+)
 from torch_geometric_cold import ColdStartClassifier, ColdStartEmbedder
+from torch_geometric_cold.data import from_table
 from torch_geometric_cold.evaluation import linear_probe
 
 ENVIRONMENT = {
@@ -56,9 +68,9 @@ model.fit(small_graph(30))
 """
 
 
-def test_two_processes(tmp_path):
-    (tmp_path / 'worker.py').write_text(WORKER)
-    done = python(
+def torchrun(script, folder):
+    (folder / 'worker.py').write_text(script)
+    return python(
         '-m',
         'torch.distributed.run',
         '--nproc-per-node=2',
@@ -66,9 +78,13 @@ def test_two_processes(tmp_path):
         '--rdzv-endpoint=127.0.0.1:0',
         '--local-addr=127.0.0.1',
         'worker.py',
-        cwd=tmp_path,
+        cwd=folder,
         env=ENVIRONMENT,
     )
+
+
+def test_two_processes(tmp_path):
+    done = torchrun(WORKER, tmp_path)
     assert done.stderr.count(' 0/30 ') == 2  # One bar for each estimator.
     assert sorted(path.name for path in tmp_path.glob('*.pt')) == [
         'ColdStartClassifier-0.pt',
@@ -99,6 +115,53 @@ def test_two_processes(tmp_path):
             )
         )
         assert together > alone - 0.05 > 0.7
+
+
+UNLIKE_WORKER = """
+import pytest, torch, torch.distributed as dist
+from helpers import *
+from torch_geometric_cold.data import from_table
+
+dist.init_process_group()
+rank, table = dist.get_rank(), books(300)
+data = from_table(table, BOOK_FEATURES, label='genre', relations=['author'])
+
+def fit_all():
+    return [
+        output(quick(kind, device='cpu').fit(data), table)
+        for kind in ESTIMATORS[:3]
+    ]
+
+alike = fit_all()
+if rank == 1:
+    torch.linalg.eigh = other_eigenvectors
+torch.testing.assert_close(fit_all(), alike, atol=1e-3, rtol=0)
+
+model = quick(ColdStartClassifier, device='cpu')
+with pytest.raises(ValueError, match='two or more classes'):
+    model.fit(data, torch.zeros(300))
+with pytest.raises(ValueError, match="Give 'ColdStartSplit' a seed"):
+    model.fit(ColdStartSplit(seed=rank)(data))
+dist.destroy_process_group()
+"""
+
+
+def test_processes_on_unlike_hardware_share_one_model_and_its_errors(tmp_path):
+    torchrun(UNLIKE_WORKER, tmp_path)
+
+
+@pytest.mark.parametrize('estimator', ESTIMATORS[:2])
+def test_a_fit_resumes_on_other_hardware(estimator, tmp_path, monkeypatch):
+    table, path = books(300), tmp_path / 'fit.pt'
+    data = from_table(table, BOOK_FEATURES, label='genre', relations=['author'])
+    expected = output(quick(estimator).fit(data), table)
+    with pytest.raises(ZeroDivisionError):
+        quick(estimator).fit(data, checkpoint=path, callback=lambda _: 1 / 0)
+    monkeypatch.setattr(torch.linalg, 'eigh', other_eigenvectors)
+    resumed = quick(estimator).fit(data, checkpoint=path)
+    torch.testing.assert_close(
+        output(resumed, table), expected, atol=1e-3, rtol=0
+    )
 
 
 def test_a_killed_fit_resumes_exactly(kind, tmp_path):

@@ -1,7 +1,6 @@
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -17,7 +16,6 @@ from torch_geometric_cold.data.graph import as_graph
 from torch_geometric_cold.data.leaks import checked_cold_mask
 from torch_geometric_cold.data.nodes import AnyData
 from torch_geometric_cold.data.schema import TableSchema
-from torch_geometric_cold.data.subgraph import Subgraph
 from torch_geometric_cold.data.views import Metapath
 from torch_geometric_cold.ops import View
 from torch_geometric_cold.training.checkpoint import Checkpoint, fingerprint
@@ -34,32 +32,18 @@ from torch_geometric_cold.training.runtime import (
     own_modes,
     pick_device,
 )
-from torch_geometric_cold.utils import cpu_by_default, require_choice
-from torch_geometric_cold.utils.distributed import sharing_work
+from torch_geometric_cold.utils import cpu_by_default, move_all, require_choice
 from torch_geometric_cold.utils.files import PathLike
 
 from .export import export_onnx, onnx_inputs
 from .inference import fitted_views, from_features
 from .inputs import Nodes, read_nodes
+from .job import Job, Prepared
 from .network import Network
 from .record import SeenRows, hash_rows
 from .storage import read_model_file, reporting_damage, save_model, to_json
 
 Self = TypeVar('Self', bound='ColdStartEstimator')
-
-
-@dataclass
-class Job:
-    """One call of :meth:`ColdStartEstimator.fit`."""
-
-    graph: Graph
-    cold: Tensor
-    recipe: Any
-    runtime: Runtime
-    checkpoint: Checkpoint | None
-    callback: Callback | None
-    #: Whether it starts from the fitted model.
-    continues: bool
 
 
 class ColdStartEstimator(BaseEstimator, ABC):
@@ -120,36 +104,40 @@ class ColdStartEstimator(BaseEstimator, ABC):
         seed = saved.seed if saved and self.seed is None else self.seed
         runtime = Runtime.start(seed, self.device, self.precision, self.verbose)
         continues = self.warm_start and hasattr(self, 'network_')
-        # A fit that fails must leave the last one's model in place.
-        fitting = copy.copy(self)
-        with own_modes(runtime.device), sharing_work(runtime.world_size > 1):
-            graph = self._with_labels(
-                as_graph(data, self.node_type, self.metapaths), y
-            )
+        with own_modes(runtime.device):
+            graph = as_graph(data, self.node_type, self.metapaths)
+            graph = self._with_labels(graph, y)
             cold = checked_cold_mask(graph)
+            job = Job(graph, cold, recipe, runtime, continues)
             if continues:
                 self._check_continuation(graph)
-            fitting._fit(
-                Job(graph, cold, recipe, runtime, saved, callback, continues)
+            prepared = self._prepare_once(job, saved)
+            prepared.network.to(runtime.device)
+            objective = self._objective(job, prepared)
+            history = train(
+                objective, recipe, prepared.schedule, runtime, saved, callback
             )
-        fitting.node_type_, fitting.metapaths_ = (
-            graph.node_type,
-            graph.metapaths,
+            network = self._finish_once(job, prepared, objective)
+            seen = SeenRows.of(hash_rows(graph, prepared.read.nonzero()[:, 0]))
+
+        # Only now, since a fit that fails must leave the last model in place.
+        self._set_fitted(
+            **prepared.fitted,
+            network_=network,
+            history_=history,
+            views_=list(prepared.warm.views),
+            seen_=self.seen_ and self.seen_.merged(seen) if continues else seen,
+            node_type_=graph.node_type,
+            metapaths_=graph.metapaths,
+            normalize_edges_=recipe.normalize_edges,
+            schema_=graph.schema,
+            feature_names_={
+                name: modality.feature_names
+                for name, modality in graph.modalities.items()
+            },
         )
-        fitting.normalize_edges_, fitting.schema_ = (
-            recipe.normalize_edges,
-            graph.schema,
-        )
-        fitting.feature_names_ = {
-            name: modality.feature_names
-            for name, modality in graph.modalities.items()
-        }
-        self.__dict__ = dict(vars(fitting))
-        if saved is not None:
-            saved.remove()
-            runtime.broadcast(
-                None
-            )  # Or another process's next fit may find it.
+        if saved is not None:  # The others wait, or their next fit may find it.
+            runtime.on_first(saved.remove)
         return self
 
     @property
@@ -210,8 +198,77 @@ class ColdStartEstimator(BaseEstimator, ABC):
         return tags
 
     @abstractmethod
-    def _fit(self, job: Job) -> None:
-        """Sets the fitted attributes."""
+    def _prepare(self, job: Job) -> Prepared:
+        """Fits the encoders, and makes the targets and an untrained network."""
+
+    @abstractmethod
+    def _objective(self, job: Job, prepared: Prepared) -> Objective:
+        """Returns what the loop minimises."""
+
+    @abstractmethod
+    def _finish(self, job: Job, prepared: Prepared, objective: Any) -> None:
+        """Completes the trained network in place."""
+
+    def _prepare_once(
+        self, job: Job, checkpoint: Checkpoint | None
+    ) -> Prepared:
+        """Takes it from the checkpoint, or else from the first process."""
+        runtime, made = job.runtime, None
+        state = checkpoint and checkpoint.saved.get('prepared')
+        self._check_processes(job, resumes=bool(state))
+        if checkpoint is not None:
+            checkpoint.claim(
+                seed=runtime.seed,
+                data=fingerprint(self._data_tensors(job)),
+                settings=to_json([type(self).__name__, job.recipe]),
+            )
+        if not state:
+            made = runtime.on_first(lambda: self._prepare(job))
+            if made and checkpoint is None and runtime.world_size == 1:
+                return made
+            state = runtime.broadcast(made and made.state())
+        assert state
+        if checkpoint is not None:
+            checkpoint.prepared = state
+        return made or Prepared.from_state(state, job, self._network_class)
+
+    def _finish_once(self, job: Job, prepared: Prepared, objective: Any) -> Any:
+        """Returns the first process's finished network on every process."""
+        runtime, network = job.runtime, prepared.network
+        alone = replace(job, runtime=replace(runtime, world_size=1))
+        runtime.on_first(lambda: self._finish(alone, prepared, objective))
+        if runtime.world_size == 1:
+            return network
+        config = runtime.broadcast(move_all(network.config(), 'cpu'))
+        return network.from_config(config).to(runtime.device)
+
+    @staticmethod
+    def _check_processes(job: Job, resumes: bool) -> None:
+        if job.runtime.world_size == 1:
+            return
+        if len(set(job.runtime.gather(resumes))) > 1:
+            raise ValueError("Every process must see the same checkpoint")
+        if len(set(job.runtime.gather(fingerprint([job.cold])))) > 1:
+            raise ValueError(
+                "Every process must hold the same nodes and 'cold_mask'. Give "
+                "'ColdStartSplit' a seed"
+            )
+
+    def _data_tensors(self, job: Job) -> list[Tensor]:
+        """What a checkpoint knows its data by. None of it is computed in
+        floating point, where devices round differently.
+        """
+        graph = job.graph
+        rows = hash_rows(graph, torch.arange(graph.num_nodes)).values()
+        edges = [
+            part
+            for path in graph.paths.values()
+            for step in path
+            for part in step.edges[:3]
+            if part is not None
+        ]
+        start = self.network_.model.parameters() if job.continues else []
+        return [job.cold, *map(torch.from_numpy, rows), *edges, *start]
 
     def _with_edges(
         self, nodes: Nodes, views: dict[str, View], index: Tensor
@@ -238,21 +295,29 @@ class ColdStartEstimator(BaseEstimator, ABC):
             self = cls(**{**header['params'], 'device': device})
             if isinstance(self.recipe, dict):
                 self.recipe = type(cls._recipes['default'])(**self.recipe)
-            self._restore(header['fitted'])
+            fitted = header['fitted']
+            schema, seen = fitted['schema_'], fitted['seen_']
             network = cls._network_class.from_config(header['network'])
+            self._set_fitted(
+                **fitted
+                | {
+                    'schema_': schema and TableSchema(**schema),
+                    'seen_': seen and SeenRows(**seen),
+                }
+            )
         self.network_ = network.to(pick_device(device))
         return self
 
-    def _restore(self, fitted: dict[str, Any]) -> None:
-        self.__dict__.update(
-            {
-                key: value
-                for key, value in fitted.items()
-                if key.endswith('_') and key[0] != '_'
-            }
-        )
-        self.schema_ = fitted['schema_'] and TableSchema(**fitted['schema_'])
-        self.seen_ = fitted['seen_'] and SeenRows(**fitted['seen_'])
+    def _set_fitted(self, **fitted: Any) -> None:
+        """Replaces all fitted attributes. A file can set no others."""
+
+        def is_fitted(name: str) -> bool:
+            return name.endswith('_') and not name.startswith('_')
+
+        self.__dict__ = {
+            **{k: v for k, v in vars(self).items() if not is_fitted(k)},
+            **{k: v for k, v in fitted.items() if is_fitted(k)},
+        }
 
     def _resolve_recipe(self) -> Any:
         """The recipe, under any keyword arguments that are not :obj:`None`."""
@@ -294,51 +359,6 @@ class ColdStartEstimator(BaseEstimator, ABC):
         """Whether rows that were fitted before prove the columns unchanged."""
         hashes = hash_rows(job.graph, nodes.cpu()[:: len(nodes) // 5000 + 1])
         return self.seen_ is not None and self.seen_.share_known(hashes) > 0.2
-
-    def _train(
-        self,
-        job: Job,
-        objective: Objective,
-        warm: Subgraph,
-        read: Tensor,
-        labels: Sequence[Tensor] = (),
-    ) -> None:
-        """Runs the loop, and records the rows under the mask :obj:`read`."""
-        hashes = hash_rows(job.graph, read.nonzero()[:, 0])
-        if (checkpoint := job.checkpoint) is not None:
-            edges = [
-                part
-                for view in warm.views.values()
-                for factor in view.factors
-                for part in (factor.ptr, factor.col, factor.value)
-            ]
-            rows = map(torch.from_numpy, hashes.values())
-            start = (
-                objective.network.model.parameters() if job.continues else []
-            )
-            checkpoint.claim(
-                seed=job.runtime.seed,
-                data=fingerprint([*rows, *edges, *labels, *start]),
-                settings=to_json([type(self).__name__, job.recipe]),
-            )
-            if job.runtime.broadcast(bool(checkpoint.saved)) != bool(
-                checkpoint.saved
-            ):
-                raise ValueError("Every process must see the same checkpoint")
-        schedule = job.recipe.schedule(len(objective.nodes), job.continues)
-        self.history_ = train(
-            objective,
-            job.recipe,
-            schedule,
-            job.runtime,
-            checkpoint,
-            job.callback,
-        )
-        self.network_, self.views_ = objective.network, list(warm.views)
-        seen = SeenRows.of(hashes)
-        self.seen_ = (
-            (self.seen_ and self.seen_.merged(seen)) if job.continues else seen
-        )
 
     def _read(self, nodes: Any) -> Nodes:
         check_is_fitted(self, 'network_')

@@ -6,7 +6,9 @@ from torch import Generator, Tensor
 from torch.nn import Module, ModuleList
 
 from torch_geometric_cold.data.features import RELATION, Modality
+from torch_geometric_cold.data.subgraph import Subgraph
 from torch_geometric_cold.features import FeatureEncoder
+from torch_geometric_cold.features.prepare import encode_modalities
 from torch_geometric_cold.features.rows import (
     EncodedModality,
     Rows,
@@ -63,6 +65,10 @@ class Network(Module):
                 [encode_rows(m, encoder, nodes) for m, encoder in pairs]
             )
         )
+
+    def read_warm(self, warm: Subgraph) -> Any:
+        """Returns the warm nodes in the form that training reads."""
+        return encode_modalities(warm, self.encoders)
 
     def mark_rare(
         self,

@@ -101,6 +101,17 @@ class Tokens(NamedTuple):
             )
             for modality in modalities
         ]
+        return cls.propagate(warm, modalities, tokenizers, num_hops)
+
+    @classmethod
+    def propagate(
+        cls,
+        warm: Subgraph,
+        modalities: list[EncodedModality],
+        tokenizers: list[Tokenizer],
+        num_hops: int,
+    ) -> 'Tokens':
+        views = list(warm.views.values())
         hops = [
             neighbor_tokens(modality, tokenizer, views, num_hops)
             for modality, tokenizer in zip(modalities, tokenizers, strict=True)

@@ -9,8 +9,7 @@ from torch import Generator, Tensor
 from torch.nn import Parameter
 
 from torch_geometric_cold.ops import BlockMatrix, SparseMatrix, View, hop_means
-from torch_geometric_cold.utils import allocate, blocks
-from torch_geometric_cold.utils.distributed import num_sharers, shared_map
+from torch_geometric_cold.utils import allocate
 
 from .projection import shared_basis
 from .rows import EncodedModality
@@ -157,20 +156,4 @@ def neighbor_tokens(
         shape, torch.bfloat16 if large else torch.float32, device, None
     )
     rows = modality.project(tokenizer.hop_basis(device))
-    if num_sharers() == 1:
-        return hop_means(views, lambda part: rows[:, part], out)
-
-    def propagate(columns: slice) -> Tensor:
-        own = rows[:, columns]
-        return hop_means(
-            views,
-            lambda part: own[:, part],
-            torch.empty_like(out[:, :, columns]),
-        )
-
-    width = rows.size(1)
-    for columns, tokens in shared_map(
-        propagate, blocks(width, 1, -(-width // num_sharers()))
-    ):
-        out[:, :, columns] = tokens
-    return out
+    return hop_means(views, lambda part: rows[:, part], out)

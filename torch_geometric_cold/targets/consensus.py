@@ -12,7 +12,6 @@ from torch import Generator, Tensor
 from torch_geometric_cold.features.rows import EncodedModality
 from torch_geometric_cold.ops import SparseMatrix, View, whitener
 from torch_geometric_cold.utils import blocks, make_generator
-from torch_geometric_cold.utils.distributed import shared_map
 
 from .neighborhoods import Neighborhoods
 from .trust import cohesion, credibility, fineness, redundancy
@@ -145,8 +144,8 @@ def consensus(
 
     target = axes.new_empty(len(nodes), axes.size(1))
     size = 2**13 if hoods.table is None else len(nodes)
-    for part, rows in shared_map(blend, blocks(len(nodes), 1, size)):
-        target[part] = rows
+    for part in blocks(len(nodes), 1, size):
+        target[part] = blend(part)
     target *= importance / (target.std(0, correction=0) + 1e-6)
     rotation = _mixing(width, generator).to(target)[
         importance.argsort(descending=True, stable=True).argsort()

@@ -1,14 +1,14 @@
 """Spreads predictions over the views, once for each fold."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import product
+from functools import reduce
+from operator import add
 
 import torch
 from torch import Tensor
 
 from torch_geometric_cold.ops import View
 from torch_geometric_cold.utils import blocks
-from torch_geometric_cold.utils.distributed import shared_map
 
 from .ridge import FOLDS
 
@@ -37,8 +37,7 @@ def out_of_fold_means(
     """
     count, width = state(0).shape
 
-    def spread(job: tuple[View, slice]) -> Tensor:
-        view, group = job
+    def spread(view: View, group: slice) -> Tensor:
         x = torch.cat([state(k) for k in range(group.start, group.stop)], dim=1)
         inside = (fold >= group.start) & (fold < group.stop)
         means = [
@@ -49,8 +48,7 @@ def out_of_fold_means(
         return torch.stack(means)
 
     # Folds share a pass over the edges as far as memory allows.
-    jobs = product(views, blocks(FOLDS, count * width, 2**24))
-    totals: dict[View, Tensor] = {}
-    for (view, _), means in shared_map(spread, jobs):
-        totals[view] = totals.get(view, 0) + means
-    return torch.cat(list(totals.values()))
+    groups = list(blocks(FOLDS, count * width, 2**24))
+    return torch.cat(
+        [reduce(add, (spread(view, g) for g in groups)) for view in views]
+    )

@@ -10,7 +10,6 @@ from torch_geometric_cold.features.prepare import Tokens
 from torch_geometric_cold.features.rows import read_rows
 from torch_geometric_cold.ops import BlockMatrix
 from torch_geometric_cold.utils import blocks
-from torch_geometric_cold.utils.distributed import shared_map
 
 from .ridge import FOLDS, Ridge
 from .stacking import blend, blend_rows
@@ -61,14 +60,9 @@ class Stack(NamedTuple):
     def scores(self, sources: Sources, nodes: Tensor) -> Tensor:
         """Each fold's scores without the bias, ``[FOLDS + 1, N, C]``."""
         out = self.bias.new_zeros(FOLDS + 1, len(nodes), len(self.bias))
-
-        def score(part: slice) -> Tensor:
+        for part in blocks(len(nodes), max(2**10, FOLDS * len(self.bias))):
             pairs = zip(self.ridges, sources(nodes[part]), strict=True)
-            return sum((ridge(x) for ridge, x in pairs), out.new_zeros(()))
-
-        for part, found in shared_map(
-            score, blocks(len(nodes), max(2**10, FOLDS * len(self.bias)))
-        ):
+            found = sum((ridge(x) for ridge, x in pairs), out.new_zeros(()))
             out[:, part] = found.transpose(0, 1)
         return out
 

@@ -22,12 +22,15 @@ def fingerprint(tensors: Iterable[Tensor]) -> str:
 
 
 class Checkpoint:
-    """The file in which an unfinished fit keeps its last whole epoch."""
+    """The file in which an unfinished fit keeps what it has prepared, and its
+    last whole epoch.
+    """
 
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path)
         self.saved: dict[str, Any] = {}
         self.identity: dict[str, Any] = {}
+        self.prepared: dict[str, Any] = {}
         if self.path.exists():
             saved = load_tensors(self.path, 'a checkpoint')
             if not isinstance(saved, dict) or 'identity' not in saved:
@@ -66,10 +69,8 @@ class Checkpoint:
     def save(self, parts: dict[str, Any], state: dict[str, Any]) -> None:
         if is_writer():
             content = {name: part.state_dict() for name, part in parts.items()}
-            save_tensors(
-                {**content, 'identity': self.identity, 'state': state},
-                self.path,
-            )
+            content |= {'identity': self.identity, 'prepared': self.prepared}
+            save_tensors(content | {'state': state}, self.path)
 
     def remove(self) -> None:
         if is_writer():

@@ -142,8 +142,8 @@ def train(
             bar.set_postfix(loss=record['loss'], refresh=False)
             if checkpoint is not None:
                 checkpoint.save(parts, state)
-            if callback is not None and runtime.any(
-                bool(callback(dict(record)))
+            if callback is not None and any(
+                runtime.gather(bool(callback(dict(record))))
             ):
                 break
 
@@ -183,7 +183,9 @@ def _run_epoch(
         schedule.steps_per_epoch
     ):
         # Every process takes every step, so that none waits for another.
-        batch = batch[runtime.rank % len(batch) :: runtime.world_size]
+        batch = batch[
+            runtime.rank % len(batch) :: runtime.world_size
+        ].contiguous()
         with torch.autocast(
             runtime.device.type, torch.bfloat16, enabled=bfloat16
         ):

@@ -1,9 +1,10 @@
 import atexit
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
@@ -18,6 +19,9 @@ from torch_geometric_cold.utils import (
 )
 
 T = TypeVar('T')
+#: The others wait while the first process prepares, which on a large graph
+#: outlasts torch's default timeout. A process that dies is noticed at once.
+TIMEOUT = timedelta(days=1)
 
 
 def pick_device(device: str | torch.device | None) -> torch.device:
@@ -115,38 +119,59 @@ class Runtime:
 
     def gradient_group(self) -> Any:
         """NCCL where every process has a GPU of its own, since it refuses two
-        on one. Otherwise the default group.
+        on one.
         """
-        if self.device.type != 'cuda' or dist.get_backend() != 'gloo':
-            return None
-        gpus: list[Any] = [None] * self.world_size
+        if self.device.type != 'cuda' or not dist.is_nccl_available():
+            return _group('gloo')
         uuid = torch.cuda.get_device_properties(self.device).uuid
-        dist.all_gather_object(gpus, str(uuid))
-        distinct = len(set(gpus)) == len(gpus) and dist.is_nccl_available()
-        return _nccl_group() if distinct else None
+        distinct = len(set(self.gather(str(uuid)))) == self.world_size
+        return _group('nccl' if distinct else 'gloo')
 
     def broadcast(self, value: T) -> T:
         """Returns the first process's :obj:`value` on every process."""
         box: list[Any] = [value]
         if self.world_size > 1:
-            dist.broadcast_object_list(box)
+            dist.broadcast_object_list(box, 0, _group('gloo'))
         return box[0]
 
-    def any(self, flag: bool) -> bool:
-        """Whether :obj:`flag` is set on any process."""
-        flags = [flag] * self.world_size
+    def gather(self, value: T) -> list[T]:
+        """Returns every process's :obj:`value`."""
+        values = [value] * self.world_size
         if self.world_size > 1:
-            dist.all_gather_object(flags, flag)
-        return any(flags)
+            dist.all_gather_object(values, value, _group('gloo'))
+        return values
+
+    def on_first(self, work: Callable[[], T]) -> T | None:
+        """Runs :obj:`work` on the first process alone, and raises its error on
+        all of them.
+        """
+        try:
+            result = work() if self.rank == 0 else None
+        except Exception as error:
+            self.broadcast(error)
+            raise
+        if (failure := self.broadcast(None)) is not None:
+            raise failure
+        return result
 
     def generator(self, *stream: int) -> Generator:
         """A CPU generator that is the same on every process."""
         return make_generator(self.seed, *stream)
 
 
+def _group(backend: str) -> Any:
+    """The user's own group may have no backend for CPU tensors, so a fit talks
+    over groups of its own.
+    """
+    return _new_group(backend, dist.group.WORLD)
+
+
 @functools.cache
-def _nccl_group() -> Any:
-    return dist.new_group(backend='nccl')
+def _new_group(backend: str, world: Any) -> Any:
+    """One for each :obj:`world`, which a program may destroy and make anew."""
+    # A group's threads abort the process if they outlive the interpreter.
+    atexit.register(_new_group.cache_clear)
+    return dist.new_group(backend=backend, timeout=TIMEOUT)
 
 
 def _leave() -> None:

@@ -11,6 +11,7 @@ from .memory import (
     blocks,
     gather,
     move,
+    move_all,
     nonzero_positions,
     require_memory,
 )
@@ -28,6 +29,7 @@ __all__ = [
     'SAMPLE_SIZE',
     'scramble',
     'move',
+    'move_all',
     'allocate',
     'fork_generator',
     'blocks',

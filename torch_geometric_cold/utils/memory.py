@@ -3,6 +3,7 @@ import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import psutil
@@ -111,6 +112,15 @@ def nonzero_positions(x: Tensor) -> Tensor:
 def move(x: Tensor, device: torch.device) -> Tensor:
     """Sends to a GPU without making the host wait for it."""
     return x.to(device, non_blocking=device.type == 'cuda')
+
+
+def move_all(content: Any, device: torch.device | str) -> Any:
+    """Moves the tensors in nested dicts and lists."""
+    if isinstance(content, dict):
+        return {key: move_all(part, device) for key, part in content.items()}
+    if isinstance(content, list):
+        return [move_all(part, device) for part in content]
+    return content.to(device) if isinstance(content, Tensor) else content
 
 
 def gather(values: Tensor, index: Tensor, out: Tensor | None = None) -> Tensor:

@@ -3,18 +3,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score, average_precision_score
 from sklearn.utils import Tags
 from torch import Tensor
+from torch_geometric.utils import index_to_mask
 
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.schema import TableSchema
 from torch_geometric_cold.data.table_labels import number_classes, read_tags
 from torch_geometric_cold.data.views import Metapath
-from torch_geometric_cold.estimators.base import Job
+from torch_geometric_cold.estimators.job import Job
 from torch_geometric_cold.estimators.storage import to_json
 from torch_geometric_cold.estimators.supervised.estimator import (
+    Outputs,
     SupervisedEstimator,
 )
 from torch_geometric_cold.estimators.supervised.recipe import NTSFormerRecipe
@@ -212,9 +215,7 @@ class ColdStartClassifier(ClassifierMixin, SupervisedEstimator):
             truth[np.arange(len(y)), found] = 1
         return truth[:, :-1]
 
-    def _assign_outputs(
-        self, job: Job, labels: Supervision
-    ) -> tuple[Tensor, list[int]]:
+    def _outputs(self, job: Job, labels: Supervision) -> Outputs:
         """Fitted classes keep their ids, and new ones follow them."""
         names, present = job.graph.class_names, labels.classes.tolist()
         given = dict(enumerate(names)) if names else {i: i for i in present}
@@ -237,15 +238,27 @@ class ColdStartClassifier(ClassifierMixin, SupervisedEstimator):
         else:
             known = known | given if names else given | known
         output = {i: place for place, i in enumerate(sorted(known))}
-        source = {i: place for place, i in enumerate(old)}
-        self.classes_ = np.array(list(output))
-        self.class_names_ = [known[i] for i in output] if is_named else None
+        places = {i: place for place, i in enumerate(old)}
+        source = [places.get(i, -1) for i in output]
         columns = torch.tensor([output[i] for i in present])
-        return columns, [source.get(i, -1) for i in output]
+        trained = index_to_mask(columns, len(output))
+        if old:
+            trained |= F.pad(self._trained_outputs(), (0, 1))[source]
+        names = [known[i] for i in output]
+        offset = self._offsets(labels, names, columns, trained)
+        fitted = {
+            'classes_': list(output),
+            'class_names_': names if is_named else None,
+        }
+        return Outputs(columns, source, torch.ones_like(offset), offset, fitted)
 
-    def _output_terms(
-        self, labels: Supervision, columns: Tensor, trained: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def _offsets(
+        self,
+        labels: Supervision,
+        names: list[Any],
+        columns: Tensor,
+        trained: Tensor,
+    ) -> Tensor:
         """Weighing the classes of a calibrated model only shifts its scores."""
         offset = torch.where(trained, 0.0, NEVER)
         if self.class_weight == 'balanced':
@@ -255,11 +268,11 @@ class ColdStartClassifier(ClassifierMixin, SupervisedEstimator):
             weights = {
                 str(key): value for key, value in self.class_weight.items()
             }
-            found = [weights.pop(str(name), 1.0) for name in self.labels_]
+            found = [weights.pop(str(name), 1.0) for name in names]
             if weights or not all(0 < weight < np.inf for weight in found):
                 raise ValueError(
                     f"'class_weight' must give positive weights to classes "
-                    f"among {self.labels_} (got {self.class_weight})"
+                    f"among {names} (got {self.class_weight})"
                 )
             offset += torch.tensor(found).log()
         elif self.class_weight is not None:
@@ -267,7 +280,7 @@ class ColdStartClassifier(ClassifierMixin, SupervisedEstimator):
                 f"'class_weight' must be 'balanced' or a dict (got "
                 f"{self.class_weight!r})"
             )
-        return torch.ones_like(offset), offset
+        return offset
 
     def _trained_outputs(self) -> Tensor:
         return self.network_.offset.cpu() > NEVER / 2
@@ -278,8 +291,8 @@ class ColdStartClassifier(ClassifierMixin, SupervisedEstimator):
             'class_names': to_json(self.class_names_),
         }
 
-    def _restore(self, fitted: dict[str, Any]) -> None:
-        super()._restore(fitted)
+    def _set_fitted(self, **fitted: Any) -> None:
+        super()._set_fitted(**fitted)
         self.classes_ = np.array(self.classes_)
 
 

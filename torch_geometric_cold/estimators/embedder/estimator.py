@@ -11,12 +11,12 @@ from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.nodes import AnyData
 from torch_geometric_cold.data.subgraph import Subgraph
 from torch_geometric_cold.data.views import Metapath
-from torch_geometric_cold.estimators.base import ColdStartEstimator, Job
+from torch_geometric_cold.estimators.base import ColdStartEstimator
 from torch_geometric_cold.estimators.inference import from_features
 from torch_geometric_cold.estimators.inputs import Nodes
+from torch_geometric_cold.estimators.job import Job, Prepared
 from torch_geometric_cold.features import FeatureEncoder
 from torch_geometric_cold.features.prepare import (
-    encode_modalities,
     fit_encoders,
     nodes_with_known_columns,
 )
@@ -140,36 +140,45 @@ class ColdStartEmbedder(ColdStartEstimator):
         tags.transformer_tags = TransformerTags(preserves_dtype=['float32'])
         return tags
 
-    def _fit(self, job: Job) -> None:
+    def _prepare(self, job: Job) -> Prepared:
         recipe, generator = job.recipe, job.runtime.generator(PREPARE)
         warm = Subgraph(job.graph, ~job.cold, recipe.normalize_edges)
         network = self._start(job, warm)
-        modalities = encode_modalities(warm, network.encoders)
+        modalities = network.read_warm(warm)
         network.mark_rare(modalities, self.network_ if job.continues else None)
-        network.to(job.runtime.device)
         nodes = torch.arange(warm.num_nodes, device=warm.device)
         if recipe.proximity == 'exact':
-            job.recipe = replace(recipe, batch_size=len(nodes))
+            recipe = replace(recipe, batch_size=len(nodes))
         elif not (recipe.alpha or recipe.beta):
             nodes = sample_rows(nodes, generator, MAX_TARGETS)
 
         if not any(encoder.is_text for encoder in network.encoders.values()):
             # Few dense rows are soon memorised, which costs the new ones.
             steps = min(recipe.steps, max(len(nodes) // 8, 80))
-            job.recipe = replace(job.recipe, steps=steps)
+            recipe = replace(recipe, steps=steps)
 
-        target, weights = None, [1.0] * len(warm.views)
-        self.__dict__.pop('trust_', None)
+        target, weights, fitted = None, [1.0] * len(warm.views), {}
         if recipe.guide:
             width, views = network.model.channels[-1], list(warm.views.values())
             target, trust, weights = consensus(
                 modalities, views, nodes, width, generator
             )
-            self.trust_ = dict(zip(warm.views, trust, strict=True))
+            fitted['trust_'] = dict(zip(warm.views, trust, strict=True))
             if job.continues:
                 target = self._align(job, warm.nodes[nodes].cpu(), target)
         network.neighbor_weights = dict(zip(warm.views, weights, strict=True))
+        return Prepared(
+            network,
+            warm,
+            modalities,
+            read=warm.keep,
+            schedule=recipe.schedule(len(nodes), job.continues),
+            targets={'nodes': nodes, 'target': target},
+            fitted=fitted,
+        )
 
+    def _objective(self, job: Job, prepared: Prepared) -> EmbedderObjective:
+        recipe, warm = job.recipe, prepared.warm
         # A view that is already a proximity is taken as it is.
         proximities = [
             (
@@ -184,17 +193,22 @@ class ColdStartEmbedder(ColdStartEstimator):
         ]
         rates = [
             _dropout_rate(*block) if recipe.dropout is None else 0.0
-            for m in modalities
+            for m in prepared.inputs
             for block in zip(m.encoder.blocks, m.values_per_row(), strict=True)
         ]
-        objective = EmbedderObjective(
-            network, modalities, proximities, nodes, target, rates, recipe
+        return EmbedderObjective(
+            prepared.network,
+            prepared.inputs,
+            proximities,
+            rates=rates,
+            recipe=recipe,
+            **prepared.targets,
         )
-        self._train(job, objective, warm, ~job.cold)
-        if recipe.guide and not job.continues:
-            network.sort_outputs(
-                read_rows(modalities, _spaced(nodes)).to(network.device)
-            )
+
+    def _finish(self, job: Job, prepared: Prepared, objective: Any) -> None:
+        if job.recipe.guide and not job.continues:
+            rows = read_rows(prepared.inputs, _spaced(objective.nodes))
+            prepared.network.sort_outputs(rows.to(job.runtime.device))
 
     def _start(self, job: Job, warm: Subgraph) -> EmbedderNetwork:
         recipe, generator = job.recipe, job.runtime.generator(INITIALIZE)

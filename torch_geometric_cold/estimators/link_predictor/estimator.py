@@ -8,13 +8,15 @@ import torch.nn.functional as F
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils.validation import check_is_fitted
 from torch import Generator, Tensor
+from torch_geometric.utils import index_to_mask
 
 from torch_geometric_cold.data.labels import plain_scalar
 from torch_geometric_cold.data.subgraph import Subgraph
 from torch_geometric_cold.data.views import Metapath
-from torch_geometric_cold.estimators.base import ColdStartEstimator, Job
+from torch_geometric_cold.estimators.base import ColdStartEstimator
 from torch_geometric_cold.estimators.inference import from_features, home_device
 from torch_geometric_cold.estimators.inputs import Nodes
+from torch_geometric_cold.estimators.job import Job, Prepared
 from torch_geometric_cold.features.prepare import (
     encode_modalities,
     fit_encoders,
@@ -200,7 +202,7 @@ class ColdStartLinkPredictor(ColdStartEstimator):
                 found[part] = shortlist.candidates.gather(1, best)
         return found, score
 
-    def _fit(self, job: Job) -> None:
+    def _prepare(self, job: Job) -> Prepared:
         recipe, generator = job.recipe, job.runtime.generator(PREPARE)
         warm = Subgraph(job.graph, ~job.cold, recipe.normalize_edges)
         encoders = fit_encoders(warm, generator)
@@ -217,42 +219,61 @@ class ColdStartLinkPredictor(ColdStartEstimator):
         network = LinkNetwork(
             encoders, arguments, recipe.look_alikes, recipe.shortlist
         )
-        network.initialize(job.runtime.generator(INITIALIZE)).to(
-            job.runtime.device
-        )
-
+        network.initialize(job.runtime.generator(INITIALIZE))
         network.mark_rare(features)
         count = min(int(HOLD_OUT * warm.num_nodes), recipe.num_held_out)
-        held = torch.randperm(warm.num_nodes, generator=generator)[:count].to(
-            warm.device
+        held = torch.randperm(warm.num_nodes, generator=generator)[:count]
+        return Prepared(
+            network,
+            warm,
+            modalities,
+            read=warm.keep,
+            schedule=recipe.schedule(warm.num_nodes - count, False),
+            targets={
+                'held': held.to(warm.device),
+                'generator': generator.get_state().to(warm.device),
+            },
+            fitted={},
         )
-        mask = torch.zeros_like(warm.nodes, dtype=torch.bool).index_fill(
-            0, held, True
-        )
-        objective = QueryObjective(
-            network, features, list(warm.views.values()), mask, recipe
-        )
-        self._train(job, objective, warm, ~job.cold)
 
+    def _objective(self, job: Job, prepared: Prepared) -> QueryObjective:
+        network, warm = prepared.network, prepared.warm
+        return QueryObjective(
+            network,
+            prepared.inputs[: network.num_features],
+            list(warm.views.values()),
+            index_to_mask(prepared.targets['held'], warm.num_nodes),
+            job.recipe,
+        )
+
+    def _finish(self, job: Job, prepared: Prepared, objective: Any) -> None:
+        """Indexes the warm nodes, and fits a ranker for each view."""
+        network, warm, held = (
+            prepared.network,
+            prepared.warm,
+            prepared.targets['held'],
+        )
+        generator = Generator().set_state(prepared.targets['generator'].cpu())
         with torch.no_grad():
-            inputs = [warm.inputs[name] for name in encoders]
+            inputs = [warm.inputs[name] for name in network.encoders]
             network.embeddings = from_features(network, inputs, None)
-        for part in (features, modalities[len(features) :]):
+        modalities, count = prepared.inputs, network.num_features
+        for part in (modalities[:count], modalities[count:]):
             network.indexes.append(FeatureIndex.build(part, generator))
         for name, view in read_candidates(warm, generator).items():
             network.add_ranker(name, _new_ranker(job, generator, **view))
         network.to(job.runtime.device)
-        if count > 0:
-            self._fit_rankers(job, modalities, held, generator)
+        if len(held) > 0:
+            self._fit_rankers(job, network, modalities, held, generator)
 
+    @staticmethod
     def _fit_rankers(
-        self,
         job: Job,
+        network: LinkNetwork,
         modalities: list[EncodedModality],
         held: Tensor,
         generator: Generator,
     ) -> None:
-        network = self.network_
         recipe = replace(
             job.recipe,
             epochs=None,

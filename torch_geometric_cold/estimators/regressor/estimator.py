@@ -9,8 +9,9 @@ from torch import Tensor
 
 from torch_geometric_cold.data.cells import to_number
 from torch_geometric_cold.data.frames import convert_cells
-from torch_geometric_cold.estimators.base import Job
+from torch_geometric_cold.estimators.job import Job
 from torch_geometric_cold.estimators.supervised.estimator import (
+    Outputs,
     SupervisedEstimator,
 )
 from torch_geometric_cold.targets.supervision import Supervision
@@ -64,17 +65,16 @@ class ColdStartRegressor(RegressorMixin, SupervisedEstimator):
     def _truth(self, y: np.ndarray, names: Sequence[Any] | None) -> np.ndarray:
         return y.astype(float)
 
-    def _assign_outputs(
-        self, job: Job, labels: Supervision
-    ) -> tuple[Tensor, list[int]]:
+    def _outputs(self, job: Job, labels: Supervision) -> Outputs:
         if job.continues:  # The fitted weights are in the old unit.
             labels.mean, labels.std = (
                 float(self.network_.offset),
                 float(self.network_.scale),
             )
-        return torch.zeros(1, dtype=torch.long), [0 if job.continues else -1]
-
-    def _output_terms(
-        self, labels: Supervision, columns: Tensor, trained: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        return torch.tensor([labels.std]), torch.tensor([labels.mean])
+        return Outputs(
+            columns=torch.zeros(1, dtype=torch.long),
+            source=[0 if job.continues else -1],
+            scale=torch.tensor([labels.std]),
+            offset=torch.tensor([labels.mean]),
+            fitted={},
+        )

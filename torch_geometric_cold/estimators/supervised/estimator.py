@@ -1,7 +1,7 @@
 import copy
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,8 +14,9 @@ from torch_geometric_cold.data.cells import clean
 from torch_geometric_cold.data.labels import labelled_mask, read_y
 from torch_geometric_cold.data.subgraph import Subgraph
 from torch_geometric_cold.data.views import Metapath
-from torch_geometric_cold.estimators.base import ColdStartEstimator, Job
+from torch_geometric_cold.estimators.base import ColdStartEstimator
 from torch_geometric_cold.estimators.inputs import Nodes
+from torch_geometric_cold.estimators.job import Job, Prepared
 from torch_geometric_cold.features.prepare import (
     Tokens,
     fit_encoders,
@@ -26,7 +27,7 @@ from torch_geometric_cold.targets.linear_student import LinearStudent
 from torch_geometric_cold.targets.soft_labels import soft_labels
 from torch_geometric_cold.targets.supervision import Supervision
 from torch_geometric_cold.training.loop import INITIALIZE, PREPARE
-from torch_geometric_cold.utils import sample_rows
+from torch_geometric_cold.utils import move_all, sample_rows
 
 from .neighbors import predict_with_edges
 from .network import SupervisedNetwork
@@ -45,6 +46,20 @@ NOISE = 'dropout', 'input_dropout', 'modality_dropout'
 LEAST_SKILL = 0.35
 #: More validation nodes would cost more than the epoch that they judge.
 MAX_VALIDATION = 5000
+
+
+class Outputs(NamedTuple):
+    """How a network's outputs relate to the labels of one fit."""
+
+    #: The output for each of the labels' columns.
+    columns: Tensor
+    #: For each output, the fitted model's, or -1.
+    source: list[int]
+    #: The network's own, before calibration.
+    scale: Tensor
+    offset: Tensor
+    #: The estimator's attributes that name the outputs.
+    fitted: dict[str, Any]
 
 
 class SupervisedEstimator(ColdStartEstimator):
@@ -94,18 +109,8 @@ class SupervisedEstimator(ColdStartEstimator):
         self.metapaths = metapaths
 
     @abstractmethod
-    def _assign_outputs(
-        self, job: Job, labels: Supervision
-    ) -> tuple[Tensor, list[int]]:
-        """Returns the output for each of the labels' columns, and for each
-        output the fitted model's, or -1.
-        """
-
-    @abstractmethod
-    def _output_terms(
-        self, labels: Supervision, columns: Tensor, trained: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Returns the network's :obj:`scale` and :obj:`offset`."""
+    def _outputs(self, job: Job, labels: Supervision) -> Outputs:
+        """Lays out the network's outputs."""
 
     @abstractmethod
     def _truth(self, y: np.ndarray, names: Sequence[Any] | None) -> np.ndarray:
@@ -137,23 +142,21 @@ class SupervisedEstimator(ColdStartEstimator):
             graph.store.class_names = None  # They name the replaced labels.
         return graph
 
-    def _fit(self, job: Job) -> None:
+    def _data_tensors(self, job: Job) -> list[Tensor]:
+        labels = Supervision.read(job.graph, job.cold, self._numeric)
+        return [*super()._data_tensors(job), labels.y, labels.train, labels.val]
+
+    def _prepare(self, job: Job) -> Prepared:
         recipe, generator = job.recipe, job.runtime.generator(PREPARE)
         labels = Supervision.read(job.graph, job.cold, self._numeric)
         labels.hold_out(generator)
         if job.continues:
             self._refuse_changes(recipe, SHAPE)
             self._check_columns(job, labels, generator)
-        columns, source = self._assign_outputs(job, labels)
-        trained = torch.zeros(len(source), dtype=torch.bool).index_fill(
-            0, columns, True
-        )
-        if job.continues:
-            trained |= F.pad(self._trained_outputs(), (0, 1))[source]
-        scale, offset = self._output_terms(labels, columns, trained)
-
+        outputs = self._outputs(job, labels)
         warm = Subgraph(job.graph, ~labels.cold, recipe.normalize_edges)
-        network, tokens = self._start(job, warm, labels, source)
+        network, tokens = self._start(job, warm, labels, outputs.source)
+        network.scale, network.offset = outputs.scale, outputs.offset
         network.mark_rare(
             tokens.modalities, self.network_ if job.continues else None
         )
@@ -177,32 +180,53 @@ class SupervisedEstimator(ColdStartEstimator):
             )
             blend = linear.edge_blend(warm.views, known, network.model.num_hops)
             network.set_linear(
-                linear.weights(), recipe.linear_share, blend, columns
+                linear.weights(), recipe.linear_share, blend, outputs.columns
             )
             target = linear.smooth(recipe.smoothing)
-            del linear
-        network.to(job.runtime.device)
 
         val = sample_rows(labels.val.nonzero()[:, 0], generator, MAX_VALIDATION)
-        rows = network.encode(
-            [job.graph.inputs[name] for name in network.encoders], val
-        )
-        validation = Validation(network, rows, labels.targets(val), columns)
-        objective = SupervisedObjective(
-            network, tokens, target, known, columns, nodes, recipe, validation
-        )
-        self._train(
-            job,
-            objective,
+        targets = {
+            'nodes': nodes,
+            'target': target,
+            'known': known,
+            'columns': outputs.columns,
+            'val_nodes': val,
+            'val_target': labels.targets(val),
+        }
+        return Prepared(
+            network,
             warm,
-            ~labels.cold | labels.val,
-            [truth, known, val, validation.target],
+            tokens,
+            read=warm.keep | labels.val,
+            schedule=recipe.schedule(len(nodes), job.continues),
+            targets=move_all(targets, warm.device),
+            fitted=outputs.fitted,
         )
-        factor, shift = validation.calibrate()
+
+    def _objective(self, job: Job, prepared: Prepared) -> SupervisedObjective:
+        network, targets = prepared.network, dict(prepared.targets)
+        inputs = [job.graph.inputs[name] for name in network.encoders]
+        validation = Validation(
+            network,
+            network.encode(inputs, targets.pop('val_nodes')),
+            targets.pop('val_target'),
+            targets['columns'],
+        )
+        return SupervisedObjective(
+            network,
+            prepared.inputs,
+            recipe=job.recipe,
+            validation=validation,
+            **targets,
+        )
+
+    def _finish(self, job: Job, prepared: Prepared, objective: Any) -> None:
+        network, columns = prepared.network, objective.columns
+        factor, shift = objective.validation.calibrate()
         if getattr(self, 'class_weight', None) is None:  # Which sets the prior.
-            offset[columns] += scale[columns] * shift
-        network.scale = factor * scale.to(network.device)
-        network.offset = offset.to(network.device)
+            shift = network.scale[columns] * shift.to(network.device)
+            network.offset[columns] += shift
+        network.scale *= factor
 
     def _trained_outputs(self) -> Tensor:
         return torch.ones(1, dtype=torch.bool)

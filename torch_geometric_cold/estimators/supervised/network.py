@@ -1,3 +1,4 @@
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -6,8 +7,10 @@ import torch.nn.functional as F
 from torch import Generator, Tensor
 from torch.nn import ModuleList
 
+from torch_geometric_cold.data.subgraph import Subgraph
 from torch_geometric_cold.estimators.network import Network
 from torch_geometric_cold.features import FeatureEncoder
+from torch_geometric_cold.features.prepare import Tokens
 from torch_geometric_cold.features.rows import Rows
 from torch_geometric_cold.features.tokens import Tokenizer
 from torch_geometric_cold.nn import NTSFormer
@@ -73,6 +76,12 @@ class SupervisedNetwork(Network):
             'linear_share': self.linear_share,
             'edge_blend': self.edge_blend,
         }
+
+    def read_warm(self, warm: Subgraph) -> Tokens:
+        tokenizers = copy.deepcopy(list(self.tokenizers))  # Which stay as now.
+        return Tokens.propagate(
+            warm, super().read_warm(warm), tokenizers, self.model.num_hops
+        )
 
     def own_tokens(self, rows: Rows) -> list[Tensor]:
         pairs = zip(self.tokenizers, rows.features, strict=True)

@@ -1,0 +1,77 @@
+"""What one fit is given, and what it prepares before it trains."""
+
+from dataclasses import astuple, dataclass
+from typing import Any
+
+from torch import Tensor
+
+from torch_geometric_cold.data import Graph
+from torch_geometric_cold.data.subgraph import Subgraph
+from torch_geometric_cold.training.recipe import Schedule
+from torch_geometric_cold.training.runtime import Runtime
+from torch_geometric_cold.utils import move_all
+
+from .network import Network
+
+
+@dataclass
+class Job:
+    """One call of :meth:`ColdStartEstimator.fit`."""
+
+    graph: Graph
+    cold: Tensor
+    recipe: Any
+    runtime: Runtime
+    #: Whether it starts from the fitted model.
+    continues: bool
+
+
+@dataclass
+class Prepared:
+    """Everything that a fit works out before its first step.
+
+    Bases and targets come from eigenvectors, whose signs and order may differ
+    on other hardware. So they are made once, and other processes and resumed
+    fits get them through :meth:`state`.
+    """
+
+    #: Untrained, but with its encoders and bases.
+    network: Any
+    warm: Subgraph
+    #: The result of :meth:`Network.read_warm`, which is left out of the state.
+    inputs: Any
+    #: The mask of the nodes that training or validation reads.
+    read: Tensor
+    schedule: Schedule
+    #: Tensors for the objective, on the device of :obj:`warm`.
+    targets: dict[str, Any]
+    #: Attributes for the estimator, as plain values.
+    fitted: dict[str, Any]
+
+    def state(self) -> dict[str, Any]:
+        """Returns plain containers and CPU tensors."""
+        state = {
+            'network': self.network.config(),
+            'warm': self.warm.keep,
+            'read': self.read,
+            'schedule': astuple(self.schedule),
+            'targets': self.targets,
+            'fitted': self.fitted,
+        }
+        return move_all(state, 'cpu')
+
+    @classmethod
+    def from_state(
+        cls, state: dict[str, Any], job: Job, network_class: type[Network]
+    ) -> 'Prepared':
+        network = network_class.from_config(state['network'])
+        warm = Subgraph(job.graph, state['warm'], job.recipe.normalize_edges)
+        return cls(
+            network,
+            warm,
+            network.read_warm(warm),
+            state['read'],
+            Schedule(*state['schedule']),
+            move_all(state['targets'], warm.device),
+            state['fitted'],
+        )
