@@ -196,6 +196,7 @@ def standin_gpu(free_memory=2**36):
         'is_current_stream_capturing': False,
         'device_count': 1,
         'current_device': 0,
+        'set_device': None,
         'get_device_capability': (9, 0),
         'mem_get_info': (free_memory, free_memory),
         'memory_reserved': 0,

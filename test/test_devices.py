@@ -190,8 +190,41 @@ def test_a_chosen_gpu_comes_before_the_rank(monkeypatch):
     with standin_gpu():
         torch.cuda.device_count.return_value = 2
         assert pick_device(None).index == 0
+        torch.cuda.memory_allocated.return_value = 512  # On the rank's GPU.
+        assert pick_device(None).index == 1
+
+
+@without_gpu
+def test_a_rank_keeps_its_gpu_after_loading_a_model(monkeypatch):
+    def choose(index):
+        torch.cuda.current_device.return_value = index
+
+    monkeypatch.setenv('LOCAL_RANK', '1')
+    with standin_gpu():
+        torch.cuda.set_device.side_effect = choose
+        torch.cuda.device_count.return_value = 2
         torch.cuda.is_initialized.return_value = False
         assert pick_device(None).index == 1
+        torch.cuda.is_initialized.return_value = True
+        assert pick_device(None).index == 1
+
+
+def test_mps_is_refused_before_any_work():
+    with pytest.raises(ValueError, match="Pass device='cpu'"):
+        ColdStartClassifier(device='mps').fit(small_graph())
+
+
+@pytest.mark.parametrize('backend', ['undefined', 'nccl', 'gloo'])
+def test_messages_never_use_the_users_group(backend, monkeypatch):
+    dist = mock.Mock(**{'get_backend.return_value': backend})
+    dist.new_group.side_effect = lambda backend, timeout: backend
+    monkeypatch.setattr('torch_geometric_cold.training.runtime.dist', dist)
+    runtime = Runtime(0, torch.device('cpu'), False, False, 0, 2)
+    runtime.broadcast(torch.ones(1))
+    runtime.gather(torch.ones(1))
+    assert dist.broadcast_object_list.call_args.args[-1] == 'gloo'
+    assert dist.all_gather_object.call_args.args[-1] == 'gloo'
+    assert runtime.gradient_group() == 'gloo'
 
 
 @pytest.mark.parametrize('gpus, group', [('ab', 'nccl'), ('aa', 'gloo')])

@@ -1,9 +1,11 @@
 import json
+import zipfile
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from torch.utils.serialization import config
 from torch_geometric.data import Data
 
 from helpers import (
@@ -16,7 +18,7 @@ from helpers import (
     small_graph,
 )
 from torch_geometric_cold import ColdStartClassifier, ColdStartEmbedder
-from torch_geometric_cold.data import save_graph
+from torch_geometric_cold.data import load_graph, save_graph
 
 
 def test_a_new_process_gets_the_same_model(kind, fitted, tmp_path):
@@ -142,6 +144,21 @@ def test_bad_files(kind, fitted, tmp_path):
         with pytest.raises(ValueError, match=message):
             kind.load(path)
     assert not (tmp_path / 'ran').exists()
+
+
+@pytest.mark.parametrize(
+    'setting', [{'load.mmap': True}, {'save.compute_crc32': False}]
+)
+def test_torchs_own_settings_spoil_no_file(setting, kind, fitted, tmp_path):
+    data, path = small_graph(), tmp_path / 'model.pt'
+    with config.patch(setting):
+        fitted.save(path)
+        torch.save(data.to_dict(), tmp_path / 'graph.pt')
+        found = output(
+            kind.load(path, 'cpu'), load_graph(tmp_path / 'graph.pt')
+        )
+    assert torch.equal(found, output(fitted, data))
+    assert zipfile.ZipFile(path).testzip() is None
 
 
 def test_an_interrupted_save_keeps_the_old_file(fitted, tmp_path, monkeypatch):

@@ -19,7 +19,7 @@ def as_tensor(value: Any, name: str) -> Tensor:
     what torch cannot share.
     """
     if isinstance(value, Tensor):
-        return value.detach()
+        return value.detach().cpu() if value.is_mps else value.detach()
     if isinstance(value, SparseTensor):
         return value.to_torch_sparse_coo_tensor()
     if sp.issparse(value):

@@ -30,13 +30,28 @@ def pick_device(device: str | torch.device | None) -> torch.device:
     device = torch.device(device)
     if device.type == 'cuda' and not torch.cuda.is_available():
         raise ValueError(f"'device' is '{device}', but CUDA is not available")
+    if device.type == 'mps':
+        raise ValueError(
+            "'device' cannot be 'mps', which lacks float64 and the kernels for "
+            "sparse rows. Pass device='cpu'"
+        )
     if device.type == 'cuda' and device.index is None:
-        # `set_device` starts CUDA, and that choice comes before the rank.
-        if torch.cuda.is_initialized():
-            return torch.device('cuda', torch.cuda.current_device())
-        rank = int(os.environ.get('LOCAL_RANK', 0)) % torch.cuda.device_count()
-        return torch.device('cuda', rank)
+        return torch.device('cuda', _default_gpu())
     return device
+
+
+def _default_gpu() -> int:
+    """The GPU of this process's local rank, unless the program chose one."""
+    if 'LOCAL_RANK' not in os.environ:
+        return torch.cuda.current_device()
+    own = int(os.environ['LOCAL_RANK']) % torch.cuda.device_count()
+    # `set_device` starts CUDA, but so does putting a tensor on one's own GPU.
+    if torch.cuda.is_initialized() and (
+        torch.cuda.current_device() > 0 or not torch.cuda.memory_allocated(own)
+    ):
+        return torch.cuda.current_device()
+    torch.cuda.set_device(own)
+    return own
 
 
 def has_bfloat16(device: torch.device) -> bool:
@@ -104,7 +119,7 @@ class Runtime:
             if dist.is_initialized():
                 rank, world_size = dist.get_rank(), dist.get_world_size()
         if world_size > 1 and device.type == 'cuda':
-            torch.cuda.set_device(device)  # Where NCCL sends objects from.
+            torch.cuda.set_device(device)  # Where NCCL works.
         if seed is None:
             seed = make_generator(None).initial_seed()
         runtime = cls(

@@ -12,6 +12,7 @@ from zlib import crc32
 
 import psutil
 import torch
+from torch.utils.serialization import config
 
 PathLike = str | os.PathLike
 
@@ -54,7 +55,8 @@ def save_tensors(content: Any, path: PathLike, verify: bool = False) -> None:
         verify: Whether to keep the old file unless the new one would load.
     """
     with atomic_write(path) as scratch:
-        with scratch.open('wb') as file:
+        checksums = config.patch({'save.compute_crc32': True})
+        with scratch.open('wb') as file, checksums:
             try:
                 torch.save(content, file)
             except (
@@ -82,11 +84,13 @@ def load_tensors(path: PathLike, kind: str) -> Any:
             # Torch skips the archive's checksums, and trusts sparse indices.
             if zipfile.is_zipfile(file):
                 with zipfile.ZipFile(file) as archive:
-                    if archive.testzip() is not None:
+                    # A program may have told torch to write none.
+                    summed = any(part.CRC for part in archive.infolist())
+                    if summed and archive.testzip() is not None:
                         raise zipfile.BadZipFile("Bad checksum")
             file.seek(0)
             with torch.sparse.check_sparse_tensor_invariants():
-                return torch.load(file, 'cpu', weights_only=True)
+                return torch.load(file, 'cpu', weights_only=True, mmap=False)
         except Exception as error:
             raise ValueError(
                 f"'{path}' is not {kind}: it is truncated or damaged, or it "
