@@ -10,9 +10,11 @@ from helpers import (
     in_form,
     mask,
     path,
+    quick,
     random_graph,
     whole_graph,
 )
+from torch_geometric_cold import ColdStartClassifier
 from torch_geometric_cold.transforms import (
     ColdStartSplit,
     HighOrderProximity,
@@ -47,8 +49,16 @@ def test_unlabelled_nodes_are_in_no_split():
     assert torch.equal(
         out.train_mask | out.val_mask | out.test_mask, data.y >= 0
     )
-    del data.y
-    assert sizes(ColdStartSplit()(data)) == [0, 0, 0, 20]
+
+
+@pytest.mark.parametrize('y', [None, -1, torch.nan])
+def test_a_graph_without_labels_is_split_whole(y):
+    data = whole_graph(100)
+    labels, data.y = data.y, y and torch.full((100,), y)
+    out = ColdStartSplit(0.1, 0.2)(data)
+    assert sizes(out) == [70, 10, 20, 30]
+    assert torch.equal(out.val_mask | out.test_mask, out.cold_mask)
+    assert quick(ColdStartClassifier).fit(out, labels).score(out, labels) > 0.5
 
 
 @pytest.mark.parametrize('first', [MultiHopTokens, HighOrderProximity])

@@ -70,9 +70,8 @@ def run(argv: list[str]) -> None:
             )
     if is_demo(args):
         say(DEMO)
-    cold, train = (
-        int(graph.cpu_mask(name).sum()) for name in ('cold_mask', 'train_mask')
-    )
+    cold = int(graph.cpu_mask('cold_mask').sum())
+    train = int((graph.cpu_mask('train_mask') & graph.labelled_mask).sum())
     say(
         f"{graph.num_nodes:,} nodes: {cold:,} are held out as cold, and "
         f"{train:,} give their label."

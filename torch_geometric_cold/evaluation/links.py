@@ -128,9 +128,7 @@ class LinkProblem:
             (linked & mask).nonzero()[:, 0]
             for mask in (cold & ~val, cold & val)
         )
-        if (
-            len(val) == 0 or len(test) == 0
-        ):  # A graph without labels has no such masks.
+        if len(val) == 0 or len(test) == 0:  # As with a `cold_mask` alone.
             both = torch.cat([test, val])
             test, val = both[::2], both[1::2] if len(both) > 1 else both
         self.test = unseen_nodes(model, graph, test)[

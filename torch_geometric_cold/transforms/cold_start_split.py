@@ -32,7 +32,8 @@ class ColdStartSplit(GraphTransform):
 
     It writes :obj:`cold_mask` for all held-out nodes, :obj:`val_mask` and
     :obj:`test_mask` for their labelled parts, and :obj:`train_mask` for the
-    labelled warm nodes. Floats are shares of all nodes and ints are counts.
+    labelled warm nodes. On a graph that has no label, those three mark the
+    whole parts. Floats are shares of all nodes and ints are counts.
 
     Args:
         num_val: How many nodes to hold out for validation.
@@ -90,6 +91,7 @@ class ColdStartSplit(GraphTransform):
             else self._draw_masks(graph, generator)
         )
         labelled = graph.labelled_mask
+        labelled = labelled if bool(labelled.any()) else ~labelled
         for name in ('train_mask', 'val_mask', 'test_mask'):
             masks[name] = masks[name] & labelled
         if self.num_labeled is not None:
