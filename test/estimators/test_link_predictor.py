@@ -3,9 +3,10 @@ import torch
 from torch_geometric.data import Data, HeteroData
 
 from helpers import BOOK_FEATURES, books, quick, small_graph
-from torch_geometric_cold import ColdStartLinkPredictor
+from torch_geometric_cold import ColdStartLinkPredictor, LinkRecipe
 from torch_geometric_cold.data import from_table
-from torch_geometric_cold.evaluation import link_report
+from torch_geometric_cold.evaluation import link_report, ranking_scores
+from torch_geometric_cold.ops import SparseMatrix
 from torch_geometric_cold.transforms import ColdStartSplit
 
 
@@ -61,6 +62,42 @@ def test_rankings_are_sorted_warm_and_independent_of_their_batch(
     assert model.predict(data.x[:1], 640)[0].unique().numel() == 640
     with pytest.raises(ValueError, match='640 candidates'):
         model.predict(data.x, 641)
+
+
+def test_the_first_links_and_the_report_do_not_depend_on_k(ring):
+    whole, data, model = ring
+    cold = data.test_mask.nonzero()[:, 0]
+    index, score = model.predict(data, 20, index=cold)
+    for k in (256, 257, 640):
+        more = model.predict(data, k, index=cold)
+        assert torch.equal(more[0][:, :20], index)
+        torch.testing.assert_close(more[1][:, :20], score)
+    distance = (torch.arange(800) - cold[:, None] + 400) % 800 - 400
+    truth = (distance.abs() <= 5) & ~data.cold_mask
+    assert link_report(model, data, whole).scores['model'][
+        'recall'
+    ] == pytest.approx(ranking_scores(index, truth)['recall'])
+
+
+def test_queries_like_a_hub_are_expanded_a_few_at_a_time(monkeypatch):
+    nodes = torch.arange(20_000)
+    x = torch.cat([torch.eye(40)[nodes % 2], torch.eye(40)[nodes % 37]], 1)
+    x[0] = torch.cat([torch.eye(40)[0], torch.eye(40)[39]])
+    data = Data(x=x, edge_index=torch.stack([0 * nodes, nodes]))
+    recipe = LinkRecipe(channels=(8,), ranker_steps=1, num_held_out=10)
+    model = ColdStartLinkPredictor(0, 'cpu', recipe=recipe, epochs=1).fit(data)
+    expected = model.predict(x[:1])[1].expand(128, -1)
+
+    sizes, take = [], SparseMatrix.__getitem__
+
+    def counting(matrix, rows):
+        sizes.append(len((found := take(matrix, rows)).col))
+        return found
+
+    monkeypatch.setattr(SparseMatrix, '__getitem__', counting)
+    found = model.predict(x[:1].repeat(128, 1))[1]
+    torch.testing.assert_close(found, expected)
+    assert 20_000 < max(sizes) < 600_000  # All at once would be 2,560,000.
 
 
 def test_vectors_for_an_outside_index(ring):

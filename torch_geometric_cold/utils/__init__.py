@@ -14,6 +14,7 @@ from .memory import (
     move_all,
     nonzero_positions,
     require_memory,
+    uneven_blocks,
 )
 from .sampling import (
     SAMPLE_SIZE,
@@ -29,6 +30,7 @@ __all__ = [
     'SAMPLE_SIZE',
     'scramble',
     'move',
+    'uneven_blocks',
     'move_all',
     'allocate',
     'fork_generator',

@@ -55,7 +55,7 @@ def save_tensors(content: Any, path: PathLike, verify: bool = False) -> None:
         verify: Whether to keep the old file unless the new one would load.
     """
     with atomic_write(path) as scratch:
-        checksums = config.patch({'save.compute_crc32': True})
+        checksums = config.patch({'save.compute_crc32': True})  # type: ignore[attr-defined]
         with scratch.open('wb') as file, checksums:
             try:
                 torch.save(content, file)

@@ -2,6 +2,7 @@ import math
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,15 @@ def blocks(
     step = max(budget // max(cost, 1), 1)
     for start in range(0, length, step):
         yield slice(start, min(start + step, length))
+
+
+def uneven_blocks(costs: Tensor, budget: int) -> list[slice]:
+    """Like :func:`blocks`, where each index has a cost of its own. A slice
+    exceeds the budget by less than the cost of its last index.
+    """
+    group = (costs.cumsum(0) - costs) // budget
+    ends = group.unique_consecutive(return_counts=True)[1].cumsum(0).tolist()
+    return [slice(*pair) for pair in pairwise([0, *ends])]
 
 
 def require_memory(

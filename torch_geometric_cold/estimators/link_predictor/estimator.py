@@ -31,7 +31,7 @@ from .network import LinkNetwork
 from .objective import QueryObjective, RankerObjective
 from .ranker import SPACES, LookAlikes, Ranker, Shortlist
 from .recipe import RECIPES, LinkRecipe
-from .search import FeatureIndex
+from .search import MAX_ENTRIES, FeatureIndex
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -92,7 +92,8 @@ class ColdStartLinkPredictor(ColdStartEstimator):
     ) -> tuple[Tensor, Tensor]:
         """Returns each node's likeliest links, best first, as positions in the
         fitted graph and their scores, each ``[n, k]``. A score is the
-        candidate's expected share of the node's links.
+        candidate's expected share of the node's links. Beyond the recipe's
+        :obj:`shortlist` it is zero, and candidates go by their votes alone.
 
         Args:
             nodes: Raw rows, a matrix, a dict of modalities, or a graph.
@@ -189,7 +190,7 @@ class ColdStartLinkPredictor(ColdStartEstimator):
                 count, k, dtype=torch.long, device=network.device
             )
             score = torch.empty(count, k, device=network.device)
-            for part in _batches(network, count):
+            for part in _batches(network, count, k):
                 rows = network.encode(
                     nodes.modalities, part if index is None else index[part]
                 )
@@ -198,8 +199,12 @@ class ColdStartLinkPredictor(ColdStartEstimator):
                 scores = ranker(shortlist.signals)
                 if view == RELATED:
                     scores += RELATED_SIMILARITY * _likeness(shortlist, spaces)
-                score[part], best = scores.softmax(1).topk(k)
-                found[part] = shortlist.candidates.gather(1, best)
+                # Further candidates keep the order of their votes, so that the
+                # first ones and their scores do not depend on k.
+                scores[:, network.shortlist_size :] = -torch.inf
+                scores, best = scores.sort(dim=1, descending=True, stable=True)
+                score[part] = scores.softmax(1)[:, :k]
+                found[part] = shortlist.candidates.gather(1, best[:, :k])
         return found, score
 
     def _prepare(self, job: Job) -> Prepared:
@@ -299,9 +304,7 @@ class ColdStartLinkPredictor(ColdStartEstimator):
                 )
                 for search, nodes in zip(searches, batches, strict=True)
             ]
-            objective = RankerObjective(
-                ranker, Shortlist(*map(torch.cat, zip(*parts, strict=True)))
-            )
+            objective = RankerObjective(ranker, Shortlist.join(parts))
             if len(objective.nodes) > 0:
                 train(
                     objective,
@@ -328,8 +331,9 @@ def _likeness(shortlist: Shortlist, spaces: list[LookAlikes]) -> Tensor:
     ).clamp(min=0)
 
 
-def _batches(network: LinkNetwork, count: int) -> list[slice]:
-    size = min(max(SEARCH_ELEMENTS // len(network.embeddings), 1), SEARCH_ROWS)
+def _batches(network: LinkNetwork, count: int, k: int = 1) -> list[slice]:
+    size = SEARCH_ELEMENTS // len(network.embeddings)
+    size = min(size, SEARCH_ROWS, MAX_ENTRIES // k)
     return list(blocks(count, 1, size))
 
 

@@ -10,10 +10,11 @@ from torch_geometric_cold.features import FeatureEncoder
 from torch_geometric_cold.features.rows import Rows
 from torch_geometric_cold.nn import CoCoMG
 from torch_geometric_cold.ops import BlockMatrix
+from torch_geometric_cold.utils import uneven_blocks
 
 from .candidates import RELATED
 from .ranker import LookAlikes, Ranker, Shortlist
-from .search import FeatureIndex, dot_all
+from .search import MAX_ENTRIES, FeatureIndex, dot_all
 
 
 class LinkNetwork(Network):
@@ -98,8 +99,22 @@ class LinkNetwork(Network):
         k: int = 0,
         selves: Tensor | None = None,
     ) -> Shortlist:
+        """Returns at least :obj:`k` candidates for each query. The first
+        :obj:`shortlist_size` are the same for any :obj:`k`.
+        """
+        ranker, size = self.rankers[view], max(self.shortlist_size, k)
         spaces = spaces if view == RELATED else spaces[:2]
-        size = max(self.shortlist_size, k)
-        return self.rankers[view].shortlist(
-            spaces, query, self.embeddings, size, selves
+        ptr = ranker.data.ptr
+        votes: Any = size + sum(
+            (ptr[nodes + 1] - ptr[nodes]).sum(1) for _, nodes in spaces
+        )
+        return Shortlist.join(
+            ranker.shortlist(
+                [LookAlikes(*(x[part] for x in space)) for space in spaces],
+                query[part],
+                self.embeddings,
+                size,
+                None if selves is None else selves[part],
+            )
+            for part in uneven_blocks(votes, MAX_ENTRIES)
         )

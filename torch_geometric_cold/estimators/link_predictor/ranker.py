@@ -1,6 +1,6 @@
 """Ranks one view's candidates from the votes of a query's look-alikes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -44,6 +44,10 @@ class Shortlist(NamedTuple):
     valid: Tensor
     #: For queries that are warm nodes, which candidates they do link to.
     linked: Tensor
+
+    @classmethod
+    def join(cls, parts: Iterable['Shortlist']) -> 'Shortlist':
+        return cls(*map(torch.cat, zip(*parts, strict=True)))
 
 
 class Ranker(torch.nn.Module):
@@ -144,7 +148,8 @@ class Ranker(torch.nn.Module):
         size: int,
         selves: Tensor | None = None,
     ) -> Shortlist:
-        """Picks the candidates with the most votes, and describes them.
+        """Picks the candidates with the most votes, in that order, and
+        describes them.
 
         Args:
             selves: The queries' own numbers, if they are warm nodes.
@@ -172,8 +177,10 @@ class Ranker(torch.nn.Module):
         )
         start = torch.searchsorted(row, rows)
         column = torch.arange(len(pairs), device=row.device) - start[row]
-        table = pooled.new_full((count, int(column.max()) + 1), -1.0)
-        table[row, column] = pooled
+        # Ties go to the first candidate, whatever the size and the batch. The
+        # bits of floats that are not negative sort as the floats do.
+        table = column.new_full((count, int(column.max()) + 1), -(2**32))
+        table[row, column] = (pooled.view(torch.int32).long() << 32) - column
         chosen = table.topk(size).indices + start[:, None]
 
         candidates, votes = candidate[chosen], votes.transpose(0, 1)[chosen]

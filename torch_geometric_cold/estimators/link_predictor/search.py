@@ -14,11 +14,14 @@ from torch_geometric_cold.ops import (
     map_values,
     principal_basis,
 )
-from torch_geometric_cold.utils import blocks, sample_rows
+from torch_geometric_cold.utils import blocks, sample_rows, uneven_blocks
 from torch_geometric_cold.utils.buffers import Buffers
 
 #: Dense columns are compressed until a query reads this many values.
 SCAN_ELEMENTS, LEAST_WIDTH = 2**26, 32
+#: Queries are expanded to about this many matches or votes at a time, since a
+#: common word or a hub gives each of them as many as there are nodes.
+MAX_ENTRIES = 2**19
 
 
 class FeatureIndex(torch.nn.Module):
@@ -96,9 +99,13 @@ class FeatureIndex(torch.nn.Module):
                 x = x @ part.basis if hasattr(part, 'basis') else x
                 out += dot_all(x, part.rows)
                 continue
-            found = SparseMatrix(part.ptr, part.col, part.value, count)[x.col]
-            place = x.row[found.row] * count + found.col
-            out.view(-1).index_add_(0, place, found.value * x.value[found.row])
+            index = SparseMatrix(part.ptr, part.col, part.value, count)
+            sizes = part.ptr[x.col + 1] - part.ptr[x.col]
+            for words in uneven_blocks(sizes, MAX_ENTRIES):
+                found = index[x.col[words]]
+                place = x.row[words][found.row] * count + found.col
+                value = found.value * x.value[words][found.row]
+                out.view(-1).index_add_(0, place, value)
         return out
 
 
