@@ -301,3 +301,13 @@ def test_polars_and_arrow_give_the_same_graph():
     ]
     for other in graphs[1:]:
         assert_same_graph(other, graphs[0])
+
+
+def test_a_cell_of_a_million_digits_is_read_as_a_short_one_is():
+    """A pattern that backtracks would take hours here."""
+    for digit in '01':
+        table = pd.DataFrame({'a': [digit * 10**6 + 'x', 'b']})
+        assert Graph(from_table(table, ['a'])).schema.kinds == {'a': 'category'}
+        with pytest.raises(ValueError, match='no plain finite') as caught:
+            from_table(table, ['a'], kinds={'a': 'number'})
+        assert len(str(caught.value)) < 300

@@ -16,6 +16,7 @@ from helpers import (
 from torch_geometric_cold import ColdStartClassifier, ColdStartRegressor
 from torch_geometric_cold.data import from_table, load_graph, save_graph
 from torch_geometric_cold.evaluation import cold_start_report
+from torch_geometric_cold.ops import View
 from torch_geometric_cold.transforms import ColdStartSplit
 
 
@@ -101,6 +102,28 @@ def test_nothing_of_a_test_row_reaches_the_model(estimator, tmp_path):
     torch.testing.assert_close(
         *(output(model, new) for model in models), atol=2e-3, rtol=1e-4
     )
+
+
+@pytest.mark.parametrize('estimator', ESTIMATORS[:2])
+def test_work_is_linear_in_the_relations(estimator, monkeypatch):
+    """Counts the values that pass through views and eigensolvers."""
+    work, multiply, eigh = [], View.multiply, torch.linalg.eigh
+    monkeypatch.setattr(
+        View, 'multiply', lambda *a: work.append(a[1].numel()) or multiply(*a)
+    )
+    monkeypatch.setattr(
+        torch.linalg, 'eigh', lambda x: work.append(x.numel()) or eigh(x)
+    )
+    rng, table, totals = np.random.default_rng(0), books(200), []
+    for count in (10, 30):
+        names = [f'r{i}' for i in range(count)]
+        table[names] = rng.integers([8, 40] * (count // 2), size=(200, count))
+        data = graph(table, label='genre', relations=['author', *names])
+        model = quick(estimator, epochs=1).fit(data)
+        totals.append(sum(work))
+        assert output(model, data, use_edges=True).isfinite().all()
+        work.clear()
+    assert totals[1] < 3.3 * totals[0]
 
 
 def test_numbers():

@@ -18,7 +18,7 @@ NAMELESS = NULLS | {'-', '--', '?', 'unknown'}
 #: and what can only be empty among numbers or dates.
 PLACEHOLDERS = NAMELESS | {'na', 'nat', 'none'}
 BOOLEANS = {'true': 1.0, 'false': 0.0, 'yes': 1.0, 'no': 0.0}
-NUMBER = re.compile(r'[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?')
+NUMBER = re.compile(r'[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?')
 # Thai, Lao, Burmese, Khmer, Japanese and Chinese put no spaces between words.
 UNSPACED = re.compile(
     '([\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]+)'
@@ -114,7 +114,7 @@ def to_number(value: Any) -> float:
         if np.isfinite(number := float(value)):  # type: ignore[arg-type]
             return number
     raise ValueError(
-        f"has {value!r}, which is no plain finite number. Write numbers as "
+        f"has {value!r:.60}, which is no plain finite number. Write numbers as "
         f"1234.5, without units or thousands separators"
     )
 
@@ -127,8 +127,9 @@ def to_seconds(value: Any) -> float:
         value = _parse_date(value)
     if not isinstance(value, date):
         raise ValueError(
-            f"has {value!r}, which is no ISO date. Write dates as 2024-02-01, "
-            f"or convert the column with 'pandas.to_datetime' and its 'format'"
+            f"has {value!r:.60}, which is no ISO date. Write dates as "
+            f"2024-02-01, or convert the column with 'pandas.to_datetime' and "
+            f"its 'format'"
         )
     if not isinstance(value, datetime):
         value = datetime(value.year, value.month, value.day)

@@ -32,8 +32,9 @@ MAJORITY = 0.8
 _LIKE_NUMBER = re.compile(
     r"[(+\u2212-]?[$€£¥]? ?-?[\d.,' ]*\d[.,]?\)? ?[%€$£-]?"
 )
-#: A CSV reader may drop a code's leading zeros, or make it a float.
-_CODE = re.compile(r'0*(\d+)(\.0)?')
+#: A CSV reader may drop a code's leading zeros, or make it a float. No digit
+#: can match in two ways, which would take quadratic time on a long cell.
+_CODE = re.compile(r'0*(0|[^\D0]\d*)(\.0)?')
 _LIKE_DATE = re.compile(
     r'(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2}'
     r'|\d\d?[ -][A-Z][a-z]{2,8}[ -](\d\d){1,2}'

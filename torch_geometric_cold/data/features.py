@@ -123,6 +123,12 @@ class Modality:
         return len(self.missing)
 
     @property
+    def relation(self) -> str | None:
+        """The relation whose values it holds, if it is not a feature."""
+        known = self.name.startswith(RELATION)
+        return self.name.removeprefix(RELATION) if known else None
+
+    @property
     def width(self) -> int:
         return self.source.shape[1]
 

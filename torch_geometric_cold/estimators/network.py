@@ -5,7 +5,7 @@ import torch
 from torch import Generator, Tensor
 from torch.nn import Module, ModuleList
 
-from torch_geometric_cold.data.features import RELATION, Modality
+from torch_geometric_cold.data.features import Modality
 from torch_geometric_cold.data.subgraph import Subgraph
 from torch_geometric_cold.features import FeatureEncoder
 from torch_geometric_cold.features.prepare import encode_modalities
@@ -82,7 +82,7 @@ class Network(Module):
             i
             for i, modality in enumerate(modalities)
             if counts[i] < least
-            and not modality.modality.name.startswith(RELATION)
+            and modality.modality.relation is None
             and (earlier is None or i in earlier.rare)
         ]
 

@@ -21,14 +21,12 @@ def shared_basis(
     views: Sequence[View],
     size: int,
     generator: Generator,
-    rounds: int = 2,
 ) -> Tensor:
     """Returns principal axes, strongest first, of features that are smoothed
     over the graph. What neighbours share is what carries the classes.
     """
     nodes = torch.arange(len(modality), device=modality.missing.device)
-    if len(nodes) <= 2 * SAMPLE_SIZE or not views:
-        nodes = nodes if views else sample_rows(nodes, generator)
+    if len(nodes) <= 2 * SAMPLE_SIZE:
 
         def average(x: Tensor) -> Tensor:
             return mean_over(view @ x for view in views)
@@ -51,6 +49,4 @@ def shared_basis(
 
     rows = modality[nodes][0]
     size = min(size, rows.shape[1])
-    return principal_basis(
-        rows, size, generator, smooth if views else None, rounds
-    )
+    return principal_basis(rows, size, generator, smooth)

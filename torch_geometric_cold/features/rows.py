@@ -117,8 +117,7 @@ class EncodedModality:
         width = self.encoder.out_width if basis is None else basis.size(1)
         out = torch.empty(len(self), width, device=self.missing.device)
         for part in blocks(len(self), self.row_size, BLOCK_ELEMENTS):
-            rows = self[part][0]
-            out[part] = rows.to_dense() if basis is None else rows @ basis
+            out[part] = self[part][0].project(basis)
         return out
 
 

@@ -17,6 +17,9 @@ from .rows import EncodedModality
 #: Neighbour tokens narrow until all of them hold this many values, though not
 #: below the least width.
 TOKEN_ELEMENTS, LEAST_WIDTH = 2**27, 16
+#: With more views, known relations get no neighbour tokens. Each relation is a
+#: view too, so spreading each over each costs their number squared.
+MAX_RELATION_VIEWS = 8
 #: How fast the learned term moves, beside the rest of the model. A word that
 #: this many nodes have moves half as fast.
 LEARNED_GAIN, RARE_WORD = 0.5, 20
@@ -64,13 +67,15 @@ class Tokenizer(torch.nn.Module):
     ) -> 'Tokenizer':
         """Projects rows that are wider than :obj:`max_width`."""
         full, normalize = modality.encoder.out_width, modality.encoder.is_text
-        if max_width is None:
-            return cls(full, full, normalize=normalize)
-        width = min(full, max_width)
-        affordable = TOKEN_ELEMENTS // (len(modality) * tokens_per_node)
-        hop_width = min(width, max(affordable, LEAST_WIDTH))
-        if hop_width == full and 'bag' not in modality.encoder.blocks:
-            return cls(full, full)
+        width = hop_width = min(full, max_width or full)
+        if max_width is not None:
+            affordable = TOKEN_ELEMENTS // (len(modality) * tokens_per_node)
+            hop_width = min(width, max(affordable, LEAST_WIDTH))
+        as_it_is = hop_width == full and 'bag' not in modality.encoder.blocks
+        if modality.modality.relation and len(views) > MAX_RELATION_VIEWS:
+            hop_width, views = 0, views[:MAX_RELATION_VIEWS]
+        if as_it_is or max_width is None:
+            return cls(full, hop_width, normalize=normalize)
         basis = shared_basis(modality, views, width, generator).cpu()
         return cls(
             width,
@@ -118,7 +123,11 @@ class Tokenizer(torch.nn.Module):
 
     def hop_basis(self, device: torch.device) -> Tensor | None:
         if self.basis is None:
-            return None
+            return (
+                None
+                if self.hop_width
+                else torch.zeros(self.width, 0, device=device)
+            )
         return self.basis[:, : self.hop_width].contiguous().to(device)
 
     def finish(self, tokens: Tensor) -> Tensor:
@@ -155,5 +164,7 @@ def neighbor_tokens(
     out = allocate(
         shape, torch.bfloat16 if large else torch.float32, device, None
     )
+    if tokenizer.hop_width == 0:
+        return out
     rows = modality.project(tokenizer.hop_basis(device))
     return hop_means(views, lambda part: rows[:, part], out)

@@ -53,6 +53,10 @@ class BlockMatrix:
         )
         return sum(rest, first)
 
+    def project(self, basis: Tensor | None) -> Tensor:
+        """Returns dense rows, times :obj:`basis` if there is one."""
+        return self.to_dense() if basis is None else self @ basis
+
     def transposed_product(self, dense: Tensor) -> Tensor:
         return torch.cat([block.t() @ dense for block in self.blocks])
 

@@ -2,7 +2,7 @@
 on, found without labels by canonical correlation analysis (CCA).
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -80,19 +80,20 @@ def canonical_axes(
 
 def consensus(
     modalities: Sequence[EncodedModality],
-    views: Sequence[View],
+    named_views: Mapping[str, View],
     nodes: Tensor,
     width: int,
     generator: Generator,
 ) -> Consensus:
     """Returns the targets of some warm nodes."""
+    views = list(named_views.values())
     hoods = Neighborhoods(modalities, views, generator)
     own = hoods.own(hoods.sample)
     covariance = own.t() @ own / len(own)
     sides, credible = [], torch.zeros(len(views))
-    for i, view in enumerate(views):
+    for i, (name, view) in enumerate(named_views.items()):
         near = hoods.near(view, hoods.sample, hoods.generator)
-        credible[i] = credibility(hoods, view, own, near)
+        credible[i] = credibility(hoods, name, view, own, near)
         mean = near.mean(0)
         near = (near - mean) / len(own)
         sides.append(Side(mean, near.t() @ near * len(own), own.t() @ near))

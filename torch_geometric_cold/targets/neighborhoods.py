@@ -6,9 +6,14 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
 
-from torch_geometric_cold.features.projection import shared_basis
 from torch_geometric_cold.features.rows import EncodedModality, read_rows
-from torch_geometric_cold.ops import SparseMatrix, View, mean_over, to_dense
+from torch_geometric_cold.ops import (
+    SparseMatrix,
+    View,
+    mean_over,
+    principal_basis,
+    to_dense,
+)
 from torch_geometric_cold.utils import SAMPLE_SIZE, fork_generator, sample_rows
 
 #: Wider features are compressed to this many principal components.
@@ -41,13 +46,11 @@ class Neighborhoods:
         #: The nodes that statistics are taken from.
         self.sample = sample_rows(everyone, generator)
         self.one_hot = all(map(is_one_hot_ids, modalities))
-        size = max(COMPONENTS // len(modalities), 64)
-        self.bases = [
-            shared_basis(modality, [], size, generator, rounds=3)
-            if modality.encoder.out_width > size and not self.one_hot
-            else None
-            for modality in modalities
-        ]
+        self.basis = None
+        width = sum(modality.encoder.out_width for modality in modalities)
+        if width > COMPONENTS and not self.one_hot:
+            rows = read_rows(modalities, self.sample).joined()
+            self.basis = principal_basis(rows, COMPONENTS, generator, rounds=3)
         self.table: Tensor | None = None
         self.mean: Tensor | float = 0.0
         if self.one_hot:
@@ -60,12 +63,10 @@ class Neighborhoods:
     def own(self, nodes: Tensor) -> Tensor:
         if self.table is not None:
             return self.table.index_select(0, nodes) - self.mean
-        rows = read_rows(self.modalities, nodes).features
-        parts = [
-            x.to_dense() if basis is None else x @ basis
-            for x, basis in zip(rows, self.bases, strict=True)
-        ]
-        return torch.cat(parts, dim=1) - self.mean
+        return (
+            read_rows(self.modalities, nodes).joined().project(self.basis)
+            - self.mean
+        )
 
     def near(self, view: View, nodes: Tensor, generator: Generator) -> Tensor:
         """The direction of the others' average. With the node itself in it,

@@ -56,7 +56,7 @@ def soft_labels(
         rows = read_rows(modalities, nodes).features
         return torch.cat(
             [
-                tokenizer.finish(x.to_dense() if basis is None else x @ basis)
+                tokenizer.finish(x.project(basis))
                 for x, basis, tokenizer in zip(
                     rows, bases, tokenizers, strict=True
                 )

@@ -83,5 +83,6 @@ def hop_sources(tokens: Tokens, nodes: Tensor) -> list[BlockMatrix]:
     return [
         BlockMatrix([x[:, : tokenizer.hop_width]])
         for table, tokenizer in zip(tokens.hops, tokens.tokenizers, strict=True)
+        if tokenizer.hop_width > 0
         for x in tokenizer.finish(table.index_select(0, nodes)).unbind(1)
     ]

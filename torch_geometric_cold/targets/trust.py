@@ -22,7 +22,7 @@ FINE_GROUPS = 50
 
 
 def credibility(
-    hoods: Neighborhoods, view: View, own: Tensor, near: Tensor
+    hoods: Neighborhoods, name: str, view: View, own: Tensor, near: Tensor
 ) -> float:
     """Returns 0 for random edges, and 1 if neighbours clearly tell something
     of a node that goes beyond a column from which the view was made.
@@ -31,7 +31,7 @@ def credibility(
         own: The features of :obj:`hoods.sample`.
         near: Their neighbours' average.
     """
-    restated = None if hoods.one_hot else _restated_columns(hoods, view)
+    restated = None if hoods.one_hot else _restated_columns(hoods, name, view)
     if restated is not None:
         restated = restated - restated.mean(0)
         solver = restated @ whitener(restated.t() @ restated, 1e-4)
@@ -128,7 +128,9 @@ def _held_out_correlation(own: Tensor, near: Tensor) -> float:
     return float(torch.cat(scores).mean())
 
 
-def _restated_columns(hoods: Neighborhoods, view: View) -> Tensor | None:
+def _restated_columns(
+    hoods: Neighborhoods, name: str, view: View
+) -> Tensor | None:
     """Returns the sample's values in the columns that neighbours share almost
     by definition, as when a table's column is also one of its relations.
     """
@@ -139,6 +141,10 @@ def _restated_columns(hoods: Neighborhoods, view: View) -> Tensor | None:
         return None
     found = []
     for modality in hoods.modalities:
+        # Each relation beside each view would cost their number squared.
+        relation = modality.modality.relation
+        if relation is not None and not name.endswith(f'__{relation}'):
+            continue
         left, right = modality[nodes][0], modality[others][0]
         rows = modality[hoods.sample][0]
         for kind, a, b, x in zip(

@@ -60,10 +60,6 @@ class ConsensusTarget(LearnedTransform):
         )
         nodes = torch.arange(warm.num_nodes, device=warm.device)
         found = consensus(
-            modalities,
-            list(warm.views.values()),
-            nodes,
-            self.channels,
-            generator,
+            modalities, warm.views, nodes, self.channels, generator
         )
         return {CONSENSUS: with_cold_zeros(warm, found.target)}

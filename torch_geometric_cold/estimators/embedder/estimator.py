@@ -159,9 +159,9 @@ class ColdStartEmbedder(ColdStartEstimator):
 
         target, weights, fitted = None, [1.0] * len(warm.views), {}
         if recipe.guide:
-            width, views = network.model.channels[-1], list(warm.views.values())
+            width = network.model.channels[-1]
             target, trust, weights = consensus(
-                modalities, views, nodes, width, generator
+                modalities, warm.views, nodes, width, generator
             )
             fitted['trust_'] = dict(zip(warm.views, trust, strict=True))
             if job.continues:

@@ -28,7 +28,7 @@ def predict_with_edges(
     def message(nodes: Tensor) -> Tensor:
         rows = network.encode(modalities, nodes)
         parts = [
-            x.to_dense() if basis is None else x @ basis
+            x.project(basis)
             for x, basis in zip(rows.features, bases, strict=True)
         ]
         if blend is not None:
