@@ -151,13 +151,37 @@ def regressor(table):
     )
 
 
-def test_one_wild_target_and_a_row_of_zeros_are_harmless():
+@pytest.mark.parametrize('rows', [[7], [7, 8, 200]])
+def test_a_few_wild_targets_and_a_row_of_zeros_are_harmless(rows):
     table = counts()
     model = regressor(
-        table.assign(total=table.total.where(table.index != 7, 999_999))
+        table.assign(total=table.total.mask(table.index.isin(rows), 999_999))
     )
     assert model.score(table, table.total) > 0.9
     assert model.predict(0 * table[:1]) < 7  # The mean is 12.
+
+
+def with_a_minority(count, share, level, seed):
+    rng = np.random.default_rng(seed)
+    flag, a = rng.random(count) < share, rng.normal(size=count)
+    y = np.where(flag, level, 50) + 5 * a + rng.normal(size=count)
+    return pd.DataFrame({'flag': flag, 'a': a, 'y': y})
+
+
+@pytest.mark.parametrize('share, level', [(0.04, 5000), (0.005, -1e6)])
+def test_a_real_minority_of_large_targets_is_learned(share, level):
+    old, new = (with_a_minority(2000, share, level, seed) for seed in (0, 1))
+    model = ColdStartRegressor(0).fit(
+        from_table(old, ['flag', 'a'], target='y')
+    )
+    assert model.score(new, new.y) > 0.9
+
+
+def test_validation_scores_the_targets_as_they_are():
+    table = with_a_minority(2000, 0.04, 5000, 0)
+    model = ColdStartRegressor(0).fit(from_table(table, ['a'], target='y'))
+    assert model.history_[-1]['val_score'] < 0.05
+    assert model.predict(table).mean() == pytest.approx(table.y.mean(), rel=0.2)
 
 
 def test_targets_that_cannot_be_learned_are_refused():

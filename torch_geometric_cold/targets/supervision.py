@@ -18,8 +18,9 @@ HOLD_OUT = 0.1
 MIN_LABELS = 5
 #: More validation nodes than this would tell no more.
 MAX_HELD = 10_000
-#: A target this many times as far out as the next is a slip or a placeholder.
-OUTLIER_GAP = 10
+#: One slip of the pen would own the squared error, and so few rows could teach
+#: nothing anyway. Any more targets that lie this far out are learned.
+SLIP_GAP, MAX_SLIPS = 10, 3
 #: Beyond this many deviations from zero, float32 keeps under two digits.
 MAX_OFFSET = 1e5
 
@@ -73,7 +74,7 @@ class Supervision:
         if task == 'multiclass':
             out.val &= torch.isin(y, classes)
         elif numeric:
-            out.y = y = _without_outliers(y, train)
+            train[_slips(y[:, 0], train)] = False
             out.mean, out.std = float(y[train].mean()), float(y[train].std())
             if abs(out.mean) > MAX_OFFSET * out.std:
                 raise ValueError(
@@ -140,16 +141,13 @@ class Supervision:
             )
 
 
-def _without_outliers(y: Tensor, train: Tensor) -> Tensor:
-    """Clips at a gap among the farthest twentieth, and so keeps long tails."""
-    center = y[train].median()
-    distance = (y[train] - center).abs().flatten().sort().values
-    far = distance[-(len(distance) // 20 + 2) :]
-    gaps = (far[1:] > OUTLIER_GAP * far[:-1]) & (far[:-1] > 0)
-    if not bool(gaps.any()):
-        return y
-    limit = far[:-1][gaps][0]
-    return y.clamp(center - limit, center + limit)
+def _slips(y: Tensor, train: Tensor) -> Tensor:
+    """The nodes of the lone targets that are far beyond all the others."""
+    nodes = train.nonzero()[:, 0]
+    count = min(1 + len(nodes) // 100, MAX_SLIPS)
+    far, order = (y[nodes] - y[nodes].median()).abs().topk(count + 1)
+    gaps = ((far[:-1] > SLIP_GAP * far[1:]) & (far[1:] > 0)).nonzero()
+    return nodes[order[: int(gaps[-1]) + 1 if len(gaps) else 0]]
 
 
 def _numbers(graph: Graph, y: Tensor) -> Tensor:
