@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -63,3 +64,29 @@ def test_raw_rows_reach_onnx(estimator, column, tmp_path):
     np.testing.assert_allclose(
         found, output(model, rows).cpu(), atol=1e-4, rtol=1e-4
     )
+
+
+@pytest.mark.parametrize('form', ['seconds', 'wide', 'dates', 'float32'])
+def test_close_timestamps_keep_their_digits(form, tmp_path):
+    seconds = np.random.default_rng(0).integers(300, size=400)
+    table = books(400).assign(
+        time=pd.to_datetime(1_700_000_000 + seconds, unit='s'),
+        late=seconds > 150,
+    )
+    rows = features = 1_700_000_000 + seconds[:, None]
+    if form == 'wide':
+        rows = features = rows + np.arange(40)
+    elif form == 'dates':
+        rows, features = table, ['time', 'country']
+    elif form == 'float32':
+        rows = features = (rows + 1000 * seconds[:, None]).astype('f4')
+    model = quick(ColdStartClassifier, epochs=20).fit(
+        from_table(table, features, label='late')
+    )
+    model.export_onnx(tmp_path / 'model.onnx')
+    inputs = model.onnx_inputs(rows)
+    assert inputs['x'].dtype == ('f4' if form == 'float32' else 'f8')
+    session = onnxruntime.InferenceSession(tmp_path / 'model.onnx')
+    (found,) = session.run(None, inputs)
+    np.testing.assert_allclose(found, output(model, rows).cpu(), atol=1e-4)
+    assert (found.argmax(1) == table.late).mean() > 0.95

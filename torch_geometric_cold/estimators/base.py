@@ -178,7 +178,9 @@ class ColdStartEstimator(BaseEstimator, ABC):
     def export_onnx(self, path: PathLike) -> None:
         """Writes the cold-node model, feature encoder included, as one ONNX
         file. Its inputs are each modality, float32 ``[nodes, d]``, and its
-        ``<modality>_missing`` mask, bool ``[nodes]``. Needs the ``onnx`` extra.
+        ``<modality>_missing`` mask, bool ``[nodes]``. A modality whose training
+        values float32 could not tell apart is float64. Needs the ``onnx``
+        extra.
         """
         check_is_fitted(self)
         if is_writer():

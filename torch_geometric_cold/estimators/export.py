@@ -52,6 +52,12 @@ def _narrowed(encoder: FeatureEncoder) -> FeatureEncoder:
     return encoder
 
 
+def _input_type(encoder: FeatureEncoder) -> torch.dtype:
+    blocks = encoder.blocks
+    exact = 'measurements' in blocks and blocks['measurements'].needs_float64
+    return torch.float64 if exact else torch.float32
+
+
 def onnx_inputs(
     network: Network, modalities: Sequence[Modality]
 ) -> dict[str, np.ndarray]:
@@ -63,7 +69,8 @@ def onnx_inputs(
         if isinstance(x, SparseMatrix) and encoder.width == HASH_WIDTH:
             used = encoder.used_columns
             x = x.select_columns(ColumnLocator(used, x.width)(x.col), len(used))
-        out[modality.name] = to_dense(x).float().cpu().numpy().copy()
+        x = to_dense(x).to('cpu', _input_type(encoder))
+        out[modality.name] = x.numpy().copy()
         out[modality.name + MISSING] = modality.missing.cpu().numpy().copy()
     return out
 
@@ -73,7 +80,7 @@ def export_onnx(
 ) -> None:
     flat, example = _Flat(network).eval(), {}
     for name, encoder in zip(network.encoders, flat.encoders, strict=True):
-        example[name] = torch.ones(3, encoder.width)
+        example[name] = torch.ones(3, encoder.width, dtype=_input_type(encoder))
         example[name + MISSING] = torch.zeros(3, dtype=torch.bool)
     nodes = torch.export.Dim('nodes')
     program = torch.onnx.export(

@@ -74,6 +74,16 @@ class Measurements(Buffers):
     def out_width(self) -> int:
         return len(self.center) + len(self.kept)
 
+    @property
+    def needs_float64(self) -> bool:
+        """Whether rounding the training values to float32 would show in their
+        bins, as with timestamps that lie close together.
+        """
+        start = self.center.double()[:, None] + self.start
+        knots = torch.stack([start, start + 1 / self.slope])  # Unused are inf.
+        error = ((knots.float() - knots) * self.slope).nan_to_num(0.0)
+        return bool((error.abs() > 1e-4).any())
+
     def forward(self, x: Tensor) -> Tensor:
         x = (x - self.center).float().unsqueeze(2)
         empty = x.isnan()

@@ -91,6 +91,8 @@ def assign_columns(x: sp.csr_array) -> Columns:
     spread = upper - lower
     regular = varies & ~shifted & (high - low <= HEAVY_TAILED * spread)
     regular &= spread > 0
+    if rows.dtype == np.float64:  # An embedding is centred in float32.
+        regular &= spread > 1e-4 * np.abs(median)
     if regular.sum() >= MANY:
         usual = np.median(spread[regular])
         offset = np.abs(median - np.median(median[regular]))
