@@ -8,9 +8,11 @@ from zlib import crc32
 import numpy as np
 import torch
 from torch import Tensor
+from torch_geometric.utils import index_to_mask
 
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.features import Modality
+from torch_geometric_cold.data.labels import plain_scalar
 from torch_geometric_cold.ops import stored_values
 from torch_geometric_cold.utils import blocks, scramble
 
@@ -46,39 +48,54 @@ class SeenRows:
             out[name] = torch.from_numpy(np.sort(np.r_[old, extra]))
         return SeenRows(out)
 
-    def find(self, graph: Graph, nodes: Tensor) -> np.ndarray:
-        """Which of some nodes were learned from, by id or by content.
-
-        Rows may be equal by chance. So equal content counts only if the rest
-        of the graph has too few such rows to be the ones that were learned.
-        """
-        others = torch.ones(graph.num_nodes, dtype=torch.bool).index_fill(
-            0, nodes, False
+    def is_within(self, graph: Graph, nodes: Tensor) -> bool:
+        """Whether some nodes account for all the content on record."""
+        theirs = self.of(hash_rows(graph, nodes))
+        return all(
+            (
+                theirs._count(name, h.numpy()) >= self._count(name, h.numpy())
+            ).all()
+            for name, h in self.hashes.items()
+            if name != IDS
         )
-        rest = self.of(hash_rows(graph, others.nonzero()[:, 0]))
-        hashes = hash_rows(graph, nodes)
-        by_id = (
-            self._count(IDS, hashes.pop(IDS, np.zeros(len(nodes), np.int32)))
-            > 0
-        )
-        known, surplus = np.ones(len(nodes), bool), np.zeros(len(nodes), bool)
-        for name, values in hashes.items():
-            count = self._count(name, values)
-            known &= (count > 0) | (values == 0)
-            extra = count > rest._count(name, values)
-            surplus |= extra
-            if self._identifies(name):  # Whatever was edited in the others.
-                by_id |= extra
-        return by_id | known & surplus
 
-    def share_known(self, hashes: Mapping[str, np.ndarray]) -> float:
-        """The share of some rows whose every modality is on record."""
+    def has_content(self, hashes: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Which rows have every modality on record."""
         known = [
             (self._count(name, values) > 0) | (values == 0)
             for name, values in hashes.items()
             if name != IDS
         ]
-        return float(np.all(known, axis=0).mean())
+        return np.all(known, axis=0)
+
+    def find(self, graph: Graph, nodes: Tensor) -> np.ndarray:
+        """Which of some nodes were learned from, by id or by content.
+
+        Rows may be equal by chance. So content names a row only if one learned
+        row had it, and the rest of the graph has none that could be that one.
+        """
+        hashes = hash_rows(graph, torch.arange(graph.num_nodes))
+        rest = ~index_to_mask(nodes, graph.num_nodes).numpy()
+        whole = self.has_content(hashes)
+        found, identified = np.zeros((2, graph.num_nodes), bool)
+        for name in graph.modalities:
+            values = hashes[name]
+            once = self._count(name, values) == 1
+            identifies = self._identifies(name)  # Whatever else was edited.
+            identified |= once & identifies
+            found |= (
+                once & ~np.isin(values, values[rest]) & (whole | identifies)
+            )
+        if IDS in hashes:
+            by_id = self._count(IDS, hashes[IDS]) > 0
+            # Each export may number its rows anew, so content must agree.
+            agrees = 2 * identified[by_id].sum() > by_id.sum()
+            found |= by_id & (agrees or not _are_row_numbers(graph.store[IDS]))
+        return found[nodes.numpy()]
+
+    def share_known(self, hashes: Mapping[str, np.ndarray]) -> float:
+        """The share of some rows whose every modality is on record."""
+        return float(self.has_content(hashes).mean())
 
     def _identifies(self, name: str) -> bool:
         """Whether hardly any two rows are equal in a modality."""
@@ -111,6 +128,13 @@ def hash_rows(graph: Graph, nodes: Tensor) -> dict[str, np.ndarray]:
         ]
         out[IDS] = np.array(codes, np.uint32).view(np.int32)
     return out
+
+
+def _are_row_numbers(ids: Any) -> bool:
+    """Whether ids count up from about zero, though some rows may be gone."""
+    texts = [str(plain_scalar(i)) for i in ids]
+    short = all(text.isdecimal() and len(text) < 19 for text in texts)
+    return short and min(map(int, texts)) < len(texts)
 
 
 def _hash_modality(modality: Modality, nodes: Tensor) -> np.ndarray:

@@ -97,13 +97,15 @@ class FeaturesOnlyModel(ABC):
 
         best = -np.inf
         for form, models in self._candidates(y_train):
-            if form == 'counts' and not any(form in part for part in parts):
+            if not any(form in part for part in parts):
                 continue
             x, x_val, last = (
                 side_by_side(parts, form),
                 side_by_side(val_parts, form),
                 -np.inf,
             )
+            if form == 'trees':  # Which cannot bin a column that has no value.
+                x[:, np.isnan(x).all(0)] = 0
             for model in models:
                 with warnings.catch_warnings():
                     # Stopping short is one more penalty for validation to
@@ -208,6 +210,7 @@ class FeaturesOnlyClassifier(FeaturesOnlyModel):
         for form, grid in (
             ('tfidf', (0.1, 0.3, 1, 3, 10, 100)),
             ('counts', (0.1, 1, 10)),
+            ('unranked', (0.1, 1, 10, 100)),
         ):
             yield (
                 form,
@@ -271,7 +274,7 @@ class FeaturesOnlyRegressor(FeaturesOnlyModel):
         self.seed = seed
 
     def _candidates(self, y: np.ndarray) -> Iterator[tuple[str, list[Any]]]:
-        for form in ('tfidf', 'counts'):
+        for form in ('tfidf', 'counts', 'unranked'):
             yield (
                 form,
                 [Ridge(alpha) for alpha in (100, 30, 10, 3, 1, 0.3, 0.1)],

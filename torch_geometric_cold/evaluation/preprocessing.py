@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn.base import clone
 from sklearn.decomposition import PCA
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.impute import SimpleImputer
@@ -20,6 +21,9 @@ from sklearn.preprocessing import (
 DENSE_SHARE = 0.65
 #: Trees get at most this many dense columns, and this many of the sparse.
 TREE_COLUMNS = 48, 100
+#: Unranked columns are clipped this many deviations out: far enough to follow a
+#: trend into the future, while one wild cell does little harm.
+REACH = 10
 
 
 class Preprocessor:
@@ -41,6 +45,7 @@ class Preprocessor:
         ]
         dense, words = self._split(x)
         self.scale: Any = None
+        self.standardize: Any = None
         self.compress: Any = None
         if dense.shape[1] > 0:
             quantiles = QuantileTransformer(
@@ -55,6 +60,11 @@ class Preprocessor:
             self.scale = make_pipeline(
                 *[quantiles][wide:], impute, StandardScaler()
             ).fit(dense)
+            if (
+                not wide
+            ):  # Ranks end with the training values, and trends don't.
+                steps = clone(impute), StandardScaler()
+                self.standardize = make_pipeline(*steps).fit(dense)
             if dense.shape[1] > TREE_COLUMNS[0] < len(dense):
                 self.compress = PCA(TREE_COLUMNS[0], random_state=0).fit(
                     self.scale.transform(dense)
@@ -64,27 +74,28 @@ class Preprocessor:
             self.plain = MaxAbsScaler().fit(words)
 
     def __call__(self, x: sp.csr_array, present: np.ndarray) -> dict[str, Any]:
-        """Returns the rows as ``tfidf``, ``counts`` and ``trees``."""
+        """Returns the rows as ``tfidf`` and ``trees``, and where they differ
+        from the first, as ``counts`` and ``unranked``.
+        """
         dense, words = self._split(x)
+
+        def weigh(x: np.ndarray) -> np.ndarray:
+            return x / np.sqrt(max(x.shape[1] / 16, 1)) / 3 * present[:, None]
+
         linear, trees = np.zeros((len(dense), 0)), dense
         if self.scale is not None:
             scaled = self.scale.transform(dense).clip(-5, 5)
-            trees = (
-                dense
-                if self.compress is None
-                else self.compress.transform(scaled)
-            )
-            linear = (
-                scaled
-                / np.sqrt(max(scaled.shape[1] / 16, 1))
-                / 3
-                * present[:, None]
-            )
+            linear = weigh(scaled)
+            if self.compress is not None:
+                trees = self.compress.transform(scaled)
         out: dict[str, Any] = {'tfidf': linear}
+        if self.standardize is not None:
+            scaled = self.standardize.transform(dense).clip(-REACH, REACH)
+            out['unranked'] = weigh(scaled)
         if words.shape[1] > 0:
-            for name, model in (('tfidf', self.tfidf), ('counts', self.plain)):
-                rows = model.transform(words) / (1 if name == 'tfidf' else 3)
-                out[name] = sp.hstack([sp.csr_array(linear), rows], 'csr')
+            tfidf = self.tfidf.transform(words)
+            out = {form: _beside(part, tfidf) for form, part in out.items()}
+            out['counts'] = _beside(linear, self.plain.transform(words) / 3)
             trees = np.c_[trees, words[:, self.common].toarray(), words.sum(1)]
         return out | {'trees': np.where(present[:, None], trees, np.nan)}
 
@@ -100,6 +111,10 @@ class Preprocessor:
         words.data = np.sign(words.data) * np.log1p(np.abs(words.data))
         words.data = np.nan_to_num(words.data)
         return x[:, self.is_dense].toarray().astype(float), words
+
+
+def _beside(dense: np.ndarray, words: Any) -> sp.csr_array:
+    return sp.hstack([sp.csr_array(dense), words], 'csr')
 
 
 def side_by_side(parts: list[dict[str, Any]], form: str) -> Any:

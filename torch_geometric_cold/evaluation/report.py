@@ -22,6 +22,9 @@ from torch_geometric_cold.data.arrays import to_numpy
 from torch_geometric_cold.data.features import MISSING
 from torch_geometric_cold.data.graph import as_graph
 from torch_geometric_cold.data.nodes import AnyData
+from torch_geometric_cold.data.schema import SCHEMA
+from torch_geometric_cold.data.subgraph import Subgraph
+from torch_geometric_cold.estimators.record import hash_rows
 from torch_geometric_cold.utils.files import PathLike, atomic_write
 
 from .baseline import FeaturesOnlyClassifier, FeaturesOnlyRegressor
@@ -32,6 +35,9 @@ from .scores import missing_patterns
 #: With a rarer class of two, accuracy says little and ROC AUC gives the
 #: verdict.
 RARE = 0.2
+#: An interval covers the choice of rows, and not the luck of a seed. So a model
+#: must beat this many fits without edges before the graph gets the credit.
+CONTROLS = 3
 _METRICS: dict[str, Any] = {
     'balanced_accuracy': lambda y, p: balanced_accuracy_score(y, p.argmax(1)),
     'roc_auc': lambda y, p: roc_auc_score(y == 1, p[:, 1]),
@@ -53,9 +59,16 @@ class ColdStartReport:
     metrics: dict[str, Comparison]
     #: The one of those on which the verdict rests.
     decided_by: str
-    #: That one against the model fitted again without edges, which is tried
-    #: only once features alone are beaten.
+    #: That one for the best constant answer, such as the mean.
+    constant: float
+    #: That one against the closest of some fits of the model without edges.
+    #: They are tried once features alone are beaten, if the graph has edges and
+    #: the model has learned from no other rows.
     without_edges: Comparison | None
+    #: How many test nodes have the very features of a training node.
+    copies: int
+    #: The first of the :obj:`metrics` on the others, if there are both kinds.
+    without_copies: Comparison | None
     #: The scikit-learn model that stands for features alone.
     baseline: str
     #: The mean gap between confidence and accuracy, over equally full bins. For
@@ -77,14 +90,16 @@ class ColdStartReport:
     def verdict(self) -> str:
         """One sentence on whether the graph helped."""
         total = self.metrics[self.decided_by]
+        if total.high < 0:
+            return "The graph did not help: features alone do better."
+        if total.model <= self.constant:
+            return "The model does no better than one answer for all nodes."
         if total.low > 0 and self.without_edges and self.without_edges.low > 0:
             return "The graph helped: the model beats features alone."
         if total.low > 0:
             return (
                 "The model beats features alone, but not clearly by the graph."
             )
-        if total.high < 0:
-            return "The graph did not help: features alone do better."
         return (
             "No clear gain from the graph: the difference from features "
             "alone is within chance."
@@ -104,6 +119,10 @@ class ColdStartReport:
             'left_out': self.left_out,
             'without_edges': self.without_edges
             and self.without_edges._asdict(),
+            'constant': self.constant,
+            'copies': self.copies,
+            'without_copies': self.without_copies
+            and self.without_copies._asdict(),
             'verdict': self.verdict,
             'calibration_error': self.calibration_error,
             'unseen_classes': self.unseen_classes,
@@ -123,6 +142,8 @@ class ColdStartReport:
         rows = {
             f'{first}, {name}': group for name, group in self.groups.items()
         }
+        if self.without_copies:
+            rows[f'{first}, without a copy'] = self.without_copies
         rows |= {name: self.metrics[name] for name in others}
         width = max(map(len, ['Cold test nodes (%)', *rows]))
         lines = [
@@ -152,6 +173,12 @@ class ColdStartReport:
                 f'Never seen in training, so always wrong: '
                 f'{", ".join(self.unseen_classes)}'
             )
+        if self.copies:
+            count = self.groups['all'].nodes
+            lines.append(
+                f'With a copy among the training nodes: {self.copies} nodes. '
+                f'Without a copy: {count - self.copies}'
+            )
         if self.left_out:
             lines.append(
                 f'Left out, since a fit has learned from them: '
@@ -162,7 +189,7 @@ class ColdStartReport:
 
 def cold_start_report(model: Any, data: AnyData | Graph) -> ColdStartReport:
     """Compares a classifier or regressor with scikit-learn's best on the cold
-    test nodes. If it wins, it is fitted once more without edges, to tell
+    test nodes. If it wins, it is fitted again without edges, to tell
     whether the gain is the graph's.
 
     Args:
@@ -172,7 +199,7 @@ def cold_start_report(model: Any, data: AnyData | Graph) -> ColdStartReport:
             :class:`~torch_geometric_cold.transforms.ColdStartSplit`.
     """
     check_is_fitted(model)
-    graph = as_graph(data, model.node_type_)
+    graph = as_graph(data, model.node_type_, model.metapaths_)
     labelled = graph.labelled('test_mask')
     test = unseen_nodes(model, graph, labelled)
     y, names = to_numpy(graph.y)[test.numpy()], graph.class_names
@@ -205,11 +232,19 @@ def cold_start_report(model: Any, data: AnyData | Graph) -> ColdStartReport:
     patterns = missing_patterns(
         {name: m.missing[test] for name, m in graph.modalities.items()}
     )
-    # Unlabelled nodes help even without edges. Under `torchrun`, one process
-    # cannot fit alone.
+    # Features alone are no control, as unlabelled nodes help without edges.
     control = None
-    if scores[decided_by].low > 0 and not dist.is_initialized():
-        control = score(decided_by, _outputs_without_edges(model, graph, test))
+    if scores[decided_by].low > 0 and _has_control(model, graph):
+        for seed in range(CONTROLS):
+            found = score(
+                decided_by, _outputs_without_edges(model, graph, test, seed)
+            )
+            if control is None or found.low < control.low:
+                control = found
+            if control.low <= 0:
+                break
+    copied = _copies(model, graph, test)
+    some_copied = copied.any() and (~copied).sum() > 1  # R² needs two.
     reliability = _reliability(ours, truth, metrics[0])
     return ColdStartReport(
         groups={
@@ -220,7 +255,12 @@ def cold_start_report(model: Any, data: AnyData | Graph) -> ColdStartReport:
         },
         metrics=scores,
         decided_by=decided_by,
+        constant=_constant_score(decided_by, truth),
         without_edges=control,
+        copies=int(copied.sum()),
+        without_copies=score(metrics[0], plain, ~copied)
+        if some_copied
+        else None,
         baseline=type(getattr(baseline, 'estimator', baseline)).__name__,
         calibration_error=float(np.abs(np.diff(reliability)).mean()),
         reliability=reliability,
@@ -258,6 +298,42 @@ def unseen_nodes(model: Any, graph: Graph, test: Tensor) -> Tensor:
     return test[~torch.from_numpy(seen)]
 
 
+def _is_fitted_on(model: Any, graph: Graph) -> bool:
+    """Whether the model has read no rows but this graph's."""
+    read = ~graph.cpu_mask('cold_mask') | graph.cpu_mask('val_mask')
+    return model.seen_.is_within(graph, read.nonzero()[:, 0])
+
+
+def _has_control(model: Any, graph: Graph) -> bool:
+    """Whether a fit without edges would differ from the model by its edges, and
+    by nothing else. Under :obj:`torchrun`, one process cannot fit alone.
+    """
+    if dist.is_initialized() or not _is_fitted_on(model, graph):
+        return False
+    warm = Subgraph(graph, ~graph.cpu_mask('cold_mask'))
+    return any(bool(view.has_neighbors.any()) for view in warm.views.values())
+
+
+def _copies(model: Any, graph: Graph, test: Tensor) -> np.ndarray:
+    """Which test nodes equal a training node in every modality."""
+    hashes = hash_rows(graph, torch.arange(graph.num_nodes))
+    rows = np.stack([hashes[name] for name in graph.modalities], axis=1)
+    kind = np.unique(rows, axis=0, return_inverse=True)[1].ravel()
+    copied = np.isin(kind, kind[~graph.cpu_mask('cold_mask').numpy()])
+    if not _is_fitted_on(model, graph):
+        copied |= model.seen_.has_content(hashes)
+    return copied[test.numpy()]
+
+
+def _constant_score(metric: str, truth: np.ndarray) -> float:
+    if metric == 'accuracy':
+        return float(np.unique(truth, return_counts=True)[1].max() / len(truth))
+    if metric == 'average_precision':
+        shares = np.broadcast_to(truth.mean(0), truth.shape)
+        return float(_METRICS[metric](truth, shares))
+    return {'r2': 0.0, 'roc_auc': 0.5}[metric]
+
+
 def _outputs(model: Any, data: Any, nodes: Tensor) -> np.ndarray:
     if is_regressor(model):
         return to_numpy(model.predict(data, index=nodes))[:, None]
@@ -290,12 +366,13 @@ def _baseline_outputs(
 
 
 def _outputs_without_edges(
-    model: Any, graph: Graph, nodes: Tensor
+    model: Any, graph: Graph, nodes: Tensor, offset: int
 ) -> np.ndarray:
     keys = [
         *graph.modalities,
         *(name + MISSING for name in graph.modalities),
         'y',
+        SCHEMA,
     ]
     data = Data(
         edge_index=nodes.new_empty(2, 0),
@@ -306,8 +383,10 @@ def _outputs_without_edges(
             for part in ('train', 'val', 'test', 'cold')
         },
     )
-    control = clone(model).set_params(node_type=None, metapaths=None).fit(data)
-    out = _outputs(control, data, nodes)
+    control = clone(model).set_params(
+        seed=(model.seed or 0) + offset, node_type=None, metapaths=None
+    )
+    out = _outputs(control.fit(data), data, nodes)
     return (
         out
         if is_regressor(model)
