@@ -27,7 +27,7 @@ def blind_baseline(monkeypatch):
     def outputs(model, graph, nodes):
         return None, np.full((len(nodes), len(model.classes_)), 1 / 3)
 
-    monkeypatch.setattr(module, '_baseline_outputs', outputs)
+    monkeypatch.setattr(module, 'baseline_outputs', outputs)
 
 
 @pytest.mark.parametrize('relations', [[], ['isbn'], ['nobody']])
@@ -62,7 +62,7 @@ def test_one_unlucky_control_proves_nothing(blind_baseline, monkeypatch):
         out = model.predict_proba(graph, index=nodes).cpu().numpy()
         return out if offset == 2 else -out
 
-    monkeypatch.setattr(module, '_outputs_without_edges', control)
+    monkeypatch.setattr(module, 'outputs_without_edges', control)
     assert 'not clearly by the graph' in cold_start_report(model, data).verdict
 
 
@@ -82,7 +82,7 @@ def test_the_baseline_follows_a_trend():
 def test_a_model_below_the_mean_is_not_praised(monkeypatch):
     data = split(rising(), ['date'], 'time', time='date', target='y')
     monkeypatch.setattr(
-        module, '_baseline_outputs', lambda *_: (None, np.zeros((120, 1)))
+        module, 'baseline_outputs', lambda *_: (None, np.zeros((120, 1)))
     )
     report = cold_start_report(
         quick(ColdStartRegressor, lr=1e-9).fit(data), data

@@ -18,8 +18,8 @@ from torch_geometric_cold.data.nodes import AnyData
 from torch_geometric_cold.estimators.link_predictor.candidates import RELATED
 from torch_geometric_cold.utils import blocks
 
+from .learned_rows import unseen_nodes
 from .preprocessing import Preprocessor, side_by_side
-from .report import unseen_nodes
 
 #: Rankings are read this far, which changes MRR by less than 0.001.
 DEPTH = 1000

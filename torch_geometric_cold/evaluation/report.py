@@ -4,9 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-import torch.distributed as dist
-from sklearn.base import clone, is_regressor
+from sklearn.base import is_regressor
 from sklearn.metrics import (
     average_precision_score,
     balanced_accuracy_score,
@@ -14,21 +12,21 @@ from sklearn.metrics import (
     roc_auc_score,
 )
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor
-from torch_geometric.data import Data
 
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.arrays import to_numpy
-from torch_geometric_cold.data.features import MISSING
 from torch_geometric_cold.data.graph import as_graph
 from torch_geometric_cold.data.nodes import AnyData
-from torch_geometric_cold.data.schema import SCHEMA
-from torch_geometric_cold.data.subgraph import Subgraph
-from torch_geometric_cold.estimators.record import hash_rows
 from torch_geometric_cold.utils.files import PathLike, atomic_write
 
-from .baseline import FeaturesOnlyClassifier, FeaturesOnlyRegressor
 from .comparison import Comparison, compare, compare_accuracy
+from .learned_rows import find_copies, unseen_nodes
+from .outputs import (
+    baseline_outputs,
+    has_control,
+    model_outputs,
+    outputs_without_edges,
+)
 from .plots import draw_report
 from .scores import missing_patterns
 
@@ -204,8 +202,8 @@ def cold_start_report(model: Any, data: AnyData | Graph) -> ColdStartReport:
     test = unseen_nodes(model, graph, labelled)
     y, names = to_numpy(graph.y)[test.numpy()], graph.class_names
     truth = model._truth(y, model._label_names(graph))
-    ours = _outputs(model, graph, test)
-    baseline, plain = _baseline_outputs(model, graph, test)
+    ours = model_outputs(model, graph, test)
+    baseline, plain = baseline_outputs(model, graph, test)
 
     metrics = ['r2'] if is_regressor(model) else ['average_precision']
     unseen: list[str] = []
@@ -234,16 +232,16 @@ def cold_start_report(model: Any, data: AnyData | Graph) -> ColdStartReport:
     )
     # Features alone are no control, as unlabelled nodes help without edges.
     control = None
-    if scores[decided_by].low > 0 and _has_control(model, graph):
+    if scores[decided_by].low > 0 and has_control(model, graph):
         for seed in range(CONTROLS):
             found = score(
-                decided_by, _outputs_without_edges(model, graph, test, seed)
+                decided_by, outputs_without_edges(model, graph, test, seed)
             )
             if control is None or found.low < control.low:
                 control = found
             if control.low <= 0:
                 break
-    copied = _copies(model, graph, test)
+    copied = find_copies(model, graph, test)
     some_copied = copied.any() and (~copied).sum() > 1  # R² needs two.
     reliability = _reliability(ours, truth, metrics[0])
     return ColdStartReport(
@@ -272,59 +270,6 @@ def cold_start_report(model: Any, data: AnyData | Graph) -> ColdStartReport:
     )
 
 
-def unseen_nodes(model: Any, graph: Graph, test: Tensor) -> Tensor:
-    """Returns the test nodes that no fit of the model has learned from, and
-    refuses if they are the smaller part.
-    """
-    if not bool(graph.cpu_mask('cold_mask')[test].all()):
-        raise ValueError(
-            "The test nodes are not cold, so the model has learned from them. "
-            "Apply 'ColdStartSplit' and fit again"
-        )
-    if model.seen_ is None:
-        raise ValueError(
-            "The model comes from a file of format 1, which does not record "
-            "the rows that it was trained on. Fit it again, without "
-            "'warm_start'"
-        )
-    seen = model.seen_.find(graph, test)
-    if seen.mean() > 0.5:
-        raise ValueError(
-            f"The model was trained on {seen.sum():,} of the {len(test):,} "
-            f"test nodes, under another 'cold_mask' or order of rows, or in "
-            f"an earlier fit. Fit a new model on this graph, or test on newer "
-            f"rows"
-        )
-    return test[~torch.from_numpy(seen)]
-
-
-def _is_fitted_on(model: Any, graph: Graph) -> bool:
-    """Whether the model has read no rows but this graph's."""
-    read = ~graph.cpu_mask('cold_mask') | graph.cpu_mask('val_mask')
-    return model.seen_.is_within(graph, read.nonzero()[:, 0])
-
-
-def _has_control(model: Any, graph: Graph) -> bool:
-    """Whether a fit without edges would differ from the model by its edges, and
-    by nothing else. Under :obj:`torchrun`, one process cannot fit alone.
-    """
-    if dist.is_initialized() or not _is_fitted_on(model, graph):
-        return False
-    warm = Subgraph(graph, ~graph.cpu_mask('cold_mask'))
-    return any(bool(view.has_neighbors.any()) for view in warm.views.values())
-
-
-def _copies(model: Any, graph: Graph, test: Tensor) -> np.ndarray:
-    """Which test nodes equal a training node in every modality."""
-    hashes = hash_rows(graph, torch.arange(graph.num_nodes))
-    rows = np.stack([hashes[name] for name in graph.modalities], axis=1)
-    kind = np.unique(rows, axis=0, return_inverse=True)[1].ravel()
-    copied = np.isin(kind, kind[~graph.cpu_mask('cold_mask').numpy()])
-    if not _is_fitted_on(model, graph):
-        copied |= model.seen_.has_content(hashes)
-    return copied[test.numpy()]
-
-
 def _constant_score(metric: str, truth: np.ndarray) -> float:
     if metric == 'accuracy':
         return float(np.unique(truth, return_counts=True)[1].max() / len(truth))
@@ -332,66 +277,6 @@ def _constant_score(metric: str, truth: np.ndarray) -> float:
         shares = np.broadcast_to(truth.mean(0), truth.shape)
         return float(_METRICS[metric](truth, shares))
     return {'r2': 0.0, 'roc_auc': 0.5}[metric]
-
-
-def _outputs(model: Any, data: Any, nodes: Tensor) -> np.ndarray:
-    if is_regressor(model):
-        return to_numpy(model.predict(data, index=nodes))[:, None]
-    return to_numpy(model.predict_proba(data, index=nodes))
-
-
-def _in_model_terms(
-    model: Any, proba: np.ndarray, ids: Any, graph: Graph
-) -> np.ndarray:
-    """Moves the columns of classes of :obj:`y` to the model's own places."""
-    if model.multilabel_:
-        return model._truth(proba, graph.class_names)
-    out = np.zeros((len(proba), len(model.classes_) + 1))
-    out[:, model._truth(np.asarray(ids), model._label_names(graph))] = proba
-    return out[:, :-1]
-
-
-def _baseline_outputs(
-    model: Any, graph: Graph, nodes: Tensor
-) -> tuple[Any, np.ndarray]:
-    if is_regressor(model):
-        regressor = FeaturesOnlyRegressor().fit(graph)
-        return regressor.model_, to_numpy(regressor.predict_at(nodes))[:, None]
-    balanced = 'balanced' if model.class_weight == 'balanced' else None
-    plain = FeaturesOnlyClassifier(class_weight=balanced).fit(graph)
-    proba = to_numpy(plain.predict_proba(graph, index=nodes))
-    return plain.model_, _in_model_terms(
-        model, proba, plain.model_.classes_, graph
-    )
-
-
-def _outputs_without_edges(
-    model: Any, graph: Graph, nodes: Tensor, offset: int
-) -> np.ndarray:
-    keys = [
-        *graph.modalities,
-        *(name + MISSING for name in graph.modalities),
-        'y',
-        SCHEMA,
-    ]
-    data = Data(
-        edge_index=nodes.new_empty(2, 0),
-        class_names=graph.class_names,
-        **{key: graph.store[key] for key in keys if key in graph.store},
-        **{
-            f'{part}_mask': graph.mask(f'{part}_mask')
-            for part in ('train', 'val', 'test', 'cold')
-        },
-    )
-    control = clone(model).set_params(
-        seed=(model.seed or 0) + offset, node_type=None, metapaths=None
-    )
-    out = _outputs(control.fit(data), data, nodes)
-    return (
-        out
-        if is_regressor(model)
-        else _in_model_terms(model, out, control.classes_, graph)
-    )
 
 
 def _reliability(

@@ -1,0 +1,88 @@
+"""The test nodes' outputs from a model, its baseline and its control."""
+
+from typing import Any
+
+import numpy as np
+import torch.distributed as dist
+from sklearn.base import clone, is_regressor
+from torch import Tensor
+from torch_geometric.data import Data
+
+from torch_geometric_cold.data import Graph
+from torch_geometric_cold.data.arrays import to_numpy
+from torch_geometric_cold.data.features import MISSING
+from torch_geometric_cold.data.schema import SCHEMA
+from torch_geometric_cold.data.subgraph import Subgraph
+
+from .baseline import FeaturesOnlyClassifier, FeaturesOnlyRegressor
+from .learned_rows import is_fitted_on
+
+
+def model_outputs(model: Any, data: Any, nodes: Tensor) -> np.ndarray:
+    if is_regressor(model):
+        return to_numpy(model.predict(data, index=nodes))[:, None]
+    return to_numpy(model.predict_proba(data, index=nodes))
+
+
+def _in_model_terms(
+    model: Any, proba: np.ndarray, ids: Any, graph: Graph
+) -> np.ndarray:
+    """Moves the columns of classes of :obj:`y` to the model's own places."""
+    if model.multilabel_:
+        return model._truth(proba, graph.class_names)
+    out = np.zeros((len(proba), len(model.classes_) + 1))
+    out[:, model._truth(np.asarray(ids), model._label_names(graph))] = proba
+    return out[:, :-1]
+
+
+def baseline_outputs(
+    model: Any, graph: Graph, nodes: Tensor
+) -> tuple[Any, np.ndarray]:
+    if is_regressor(model):
+        regressor = FeaturesOnlyRegressor().fit(graph)
+        return regressor.model_, to_numpy(regressor.predict_at(nodes))[:, None]
+    balanced = 'balanced' if model.class_weight == 'balanced' else None
+    plain = FeaturesOnlyClassifier(class_weight=balanced).fit(graph)
+    proba = to_numpy(plain.predict_proba(graph, index=nodes))
+    return plain.model_, _in_model_terms(
+        model, proba, plain.model_.classes_, graph
+    )
+
+
+def has_control(model: Any, graph: Graph) -> bool:
+    """Whether a fit without edges would differ from the model by its edges, and
+    by nothing else. Under :obj:`torchrun`, one process cannot fit alone.
+    """
+    if dist.is_initialized() or not is_fitted_on(model, graph):
+        return False
+    warm = Subgraph(graph, ~graph.cpu_mask('cold_mask'))
+    return any(bool(view.has_neighbors.any()) for view in warm.views.values())
+
+
+def outputs_without_edges(
+    model: Any, graph: Graph, nodes: Tensor, offset: int
+) -> np.ndarray:
+    keys = [
+        *graph.modalities,
+        *(name + MISSING for name in graph.modalities),
+        'y',
+        SCHEMA,
+    ]
+    data = Data(
+        edge_index=nodes.new_empty(2, 0),
+        class_names=graph.class_names,
+        **{key: graph.store[key] for key in keys if key in graph.store},
+        **{
+            f'{part}_mask': graph.mask(f'{part}_mask')
+            for part in ('train', 'val', 'test', 'cold')
+        },
+    )
+    control = clone(model).set_params(
+        seed=(model.seed or 0) + offset, node_type=None, metapaths=None
+    )
+    out = model_outputs(control.fit(data), data, nodes)
+    return (
+        out
+        if is_regressor(model)
+        else _in_model_terms(model, out, control.classes_, graph)
+    )
