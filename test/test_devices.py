@@ -61,12 +61,17 @@ def test_estimators(estimator, place, sparse, device, tmp_path):
 @on_gpu
 @pytest.mark.parametrize('place', ['host', 'device'])
 def test_paper_recipes_and_warm_starts(kind, place, device):
-    data = placed(place, True)
+    data, later = placed(place, True), placed('host', True)
+    later.x_text = (
+        later.x_text.to_dense() * (torch.arange(150) > 9)
+    ).to_sparse()
+    later = later.update({'x_image': 2 * later.x_image}).to(data.y.device)
     for recipe in ('paper', 'default'):
         model = quick(
             kind, recipe=recipe, epochs=1, warm_start=True, device='cuda'
         )
-        assert results(model.fit(data).fit(data), data).isfinite().all()
+        assert results(model.fit(data).fit(later), data).isfinite().all()
+        assert 'rehearsal' in model.history_[0]
 
 
 @on_gpu

@@ -191,7 +191,6 @@ def test_warm_start_keeps_the_space():
     model = ColdStartEmbedder(0, verbose=False, warm_start=True).fit(
         data.subgraph(torch.arange(700))
     )
-    before, epochs = model.transform(data), len(model.history_)
+    before = model.transform(data)
     after = model.fit(data).transform(data)
-    assert len(model.history_) <= epochs / 3
     assert 0.85 < (before * after).sum(1).mean() < 0.9999

@@ -137,6 +137,11 @@ if rank == 1:
     torch.linalg.eigh = other_eigenvectors
 torch.testing.assert_close(fit_all(), alike, atol=1e-3, rtol=0)
 
+model = quick(ColdStartClassifier, device='cpu', warm_start=True).fit(data)
+later = books(60, seed=1)
+model.fit(from_table(later, BOOK_FEATURES, label='genre', relations=['author']))
+assert 'rehearsal' in model.history_[0]
+
 model = quick(ColdStartClassifier, device='cpu')
 with pytest.raises(ValueError, match='two or more classes'):
     model.fit(data, torch.zeros(300))

@@ -1,8 +1,24 @@
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 
-from helpers import output, quick, small_graph, whole_graph
-from torch_geometric_cold import ColdStartClassifier, ColdStartEmbedder
+from helpers import (
+    BOOK_FEATURES,
+    books,
+    output,
+    quick,
+    same_weights,
+    small_graph,
+    whole_graph,
+)
+from torch_geometric_cold import (
+    ColdStartClassifier,
+    ColdStartEmbedder,
+    ColdStartRegressor,
+)
+from torch_geometric_cold.data import Graph, from_table
+from torch_geometric_cold.data.subgraph import Subgraph
 
 
 def documents(classes, seed):
@@ -33,31 +49,121 @@ def test_the_embedder_learns_new_words():
     assert ((z @ centers.t()).argmax(1) == data.y).float().mean() > 0.97
 
 
-def refitted(seed):
-    data = documents([0, 1, 2], seed)
-    data.x[:, :120] = data.x[:, torch.randperm(120)]
-    return data
+def test_renumbered_words_are_learned_anew():
+    model = ColdStartClassifier(0, warm_start=True).fit(documents([0, 1, 2], 0))
+    new, test = documents([0, 1, 2], 1), documents([0, 1, 2], 2)
+    order = torch.randperm(120)
+    new.x[:, :120], test.x[:, :120] = new.x[:, order], test.x[:, order]
+    assert model.fit(new).score(test) > 0.97
 
 
-def test_the_classifier_refuses_other_columns_and_keeps_its_model():
-    model, data = (
-        ColdStartClassifier(0, warm_start=True).fit(documents([0, 1, 2], 0)),
-        refitted(1),
+def waves(low, high, seed):
+    rng = np.random.default_rng(seed)
+    x, b = rng.uniform(low, high, 1500), rng.normal(size=1500)
+    table = pd.DataFrame({'x': x, 'b': b, 'y': np.sin(x) + 0.3 * b})
+    return from_table(table, ['x', 'b'], target='y')
+
+
+@pytest.mark.parametrize(
+    'span, beyond', [((0, 12), (10, 12)), ((-9, 1), (-9, 0)), ((30, 40),) * 2]
+)
+def test_a_columns_new_range_is_learned_as_a_fresh_fit_learns_it(span, beyond):
+    new, test = waves(*span, 1), waves(*beyond, 2)
+    model = ColdStartRegressor(0, warm_start=True).fit(waves(0, 10, 0)).fit(new)
+    fresh = ColdStartRegressor(0).fit(new).score(test)
+    assert model.score(test) > fresh - 0.02 > 0.9
+
+
+def shops(week, seed, **options):
+    """Each week has its own shops, which tell the class nine times in ten."""
+    rng = np.random.default_rng(seed)
+    y = rng.integers(3, size=1000)
+    kind = np.where(rng.random(1000) < 0.9, y, rng.integers(3, size=1000))
+    shop = [f'{week}-{i}' for i in kind + 3 * rng.integers(30, size=1000)]
+    table = pd.DataFrame({'a': rng.normal(y / 2), 'shop': shop, 'y': y})
+    options = {'features': ['a'], 'relations': ['shop']} | options
+    return from_table(
+        table, **options, **{} if 'target' in options else {'label': 'y'}
     )
-    before = model.predict_proba(data)
-    with pytest.raises(ValueError, match='does not understand these rows'):
-        model.fit(data)
-    assert torch.equal(model.predict_proba(data), before)
 
 
-def test_the_embedder_refuses_other_columns():
-    data = documents([0, 1, 2], 0)
-    model = ColdStartEmbedder(0, warm_start=True).fit(data)
-    before = model.transform(data)
-    with pytest.raises(ValueError, match='no longer mean'):
-        model.fit(refitted(1))
-    assert torch.equal(model.transform(data), before)
-    model.fit(documents([0, 1, 2], 1))
+@pytest.mark.parametrize(
+    'estimator, options',
+    [
+        (ColdStartClassifier, {}),
+        (ColdStartClassifier, {'features': ['a', 'shop'], 'relations': []}),
+        (ColdStartRegressor, {'target': 'y'}),
+    ],
+)
+def test_absent_entities_are_kept_for_weeks(estimator, options):
+    model = estimator(0, warm_start=True).fit(shops(0, 0, **options))
+    old, new = shops(0, 10, **options), shops(3, 11, **options)
+    before = model.score(old)
+    for week in (1, 2, 3):
+        model.fit(shops(week, week, **options))
+    assert model.score(old) > before - 0.02 > 0.7
+    fresh = estimator(0).fit(shops(3, 3, **options))
+    assert model.score(new) > fresh.score(new) - 0.02
+
+
+def test_embeddings_of_absent_entities_stay_where_they_were():
+    model = ColdStartEmbedder(0, warm_start=True).fit(shops(0, 0))
+    before = model.transform(shops(0, 10))
+    after = model.fit(shops(1, 1)).transform(shops(0, 10))
+    assert (before * after).sum(1).mean() > 0.95
+
+
+def test_an_extended_network_first_answers_as_it_did(kind):
+    def graph(table):
+        return from_table(
+            table, BOOK_FEATURES, label='genre', relations=['author']
+        )
+
+    old, new = books(200), books(200, seed=1)
+    new = new.assign(
+        price=50 * new.price, title=new.title + ' new', country=new.author
+    )
+    model = quick(kind).fit(graph(old))
+    rows = old[old.price.between(3, 20)]
+    warm = Subgraph(Graph(graph(new)), torch.ones(200, dtype=torch.bool))
+    expected, earlier = output(model, rows), model.network_
+    source = [[0, 1, 2]] if kind is ColdStartClassifier else []
+    model.network_ = earlier.extended(warm, *source, torch.Generator())
+    assert (
+        model.network_.encoders['x'].dense_width
+        > earlier.encoders['x'].dense_width
+    )
+    torch.testing.assert_close(output(model, rows), expected)
+
+
+def test_another_relation_is_refused(kind):
+    model = quick(kind, warm_start=True).fit(shops(0, 0, relations=[]))
+    with pytest.raises(ValueError, match="'warm_start' needs .*shop"):
+        model.fit(shops(0, 0))
+    model = quick(kind, warm_start=True).fit(shops(0, 0))
+    with pytest.raises(ValueError, match="'warm_start' needs .*shop"):
+        model.fit(shops(0, 0, relations=[]))
+
+
+def test_one_that_a_fresh_fit_beats_is_refused_and_changes_nothing():
+    old, new = waves(0, 1000, 0), waves(0, 10, 1)  # Now all in one bin.
+    model = ColdStartRegressor(0, warm_start=True).fit(old)
+    before = model.predict(new)
+    with pytest.raises(ValueError, match='and a fresh fit 0.9'):
+        model.fit(new)
+    assert torch.equal(model.predict(new), before)
+
+
+def test_an_interrupted_warm_start_resumes_exactly(kind, tmp_path):
+    def fitted():
+        return quick(kind, warm_start=True, device='cpu').fit(shops(0, 0))
+
+    model, path = fitted(), tmp_path / 'fit.pt'
+    with pytest.raises(ZeroDivisionError):
+        model.fit(shops(1, 1), checkpoint=path, callback=lambda _: 1 / 0)
+    model.fit(shops(1, 1), checkpoint=path)
+    assert 'rehearsal' in model.history_[-1]
+    assert same_weights(model, fitted().fit(shops(1, 1)))
 
 
 def test_a_setting_that_cannot_apply_is_refused(kind):

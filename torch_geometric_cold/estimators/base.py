@@ -42,6 +42,7 @@ from .job import Job, Prepared
 from .network import Network
 from .record import SeenRows, hash_rows
 from .storage import read_model_file, reporting_damage, save_model, to_json
+from .warm_start import Rehearsal
 
 Self = TypeVar('Self', bound='ColdStartEstimator')
 
@@ -52,6 +53,8 @@ class ColdStartEstimator(BaseEstimator, ABC):
     _kind: ClassVar[str]
     _network_class: ClassVar[type[Network]]
     _recipes: ClassVar[Mapping[str, Recipe]]
+    #: The settings that fitted weights fix.
+    _shape: ClassVar[tuple[str, ...]] = ()
 
     seed: int | None
     device: str | torch.device | None
@@ -103,20 +106,21 @@ class ColdStartEstimator(BaseEstimator, ABC):
         saved = None if checkpoint is None else Checkpoint(checkpoint)
         seed = saved.seed if saved and self.seed is None else self.seed
         runtime = Runtime.start(seed, self.device, self.precision, self.verbose)
-        continues = self.warm_start and hasattr(self, 'network_')
+        earlier = getattr(self, 'network_', None) if self.warm_start else None
         with own_modes(runtime.device):
             graph = as_graph(data, self.node_type, self.metapaths)
             graph = self._with_labels(graph, y)
-            cold = checked_cold_mask(graph)
-            job = Job(graph, cold, recipe, runtime, continues)
-            if continues:
-                self._check_continuation(graph)
+            job = Job(graph, checked_cold_mask(graph), recipe, runtime, earlier)
+            if earlier is not None:
+                self._check_warm_start(job)
             prepared = self._prepare_once(job, saved)
-            prepared.network.to(runtime.device)
             objective = self._objective(job, prepared)
+            trained = Rehearsal(objective) if earlier else objective
             history = train(
-                objective, recipe, prepared.schedule, runtime, saved, callback
+                trained, recipe, prepared.schedule, runtime, saved, callback
             )
+            if earlier is not None:
+                self._accept_warm_start(job, prepared, history)
             network = self._finish_once(job, prepared, objective)
             seen = SeenRows.of(hash_rows(graph, prepared.read.nonzero()[:, 0]))
 
@@ -126,7 +130,7 @@ class ColdStartEstimator(BaseEstimator, ABC):
             network_=network,
             history_=history,
             views_=list(prepared.warm.views),
-            seen_=self.seen_ and self.seen_.merged(seen) if continues else seen,
+            seen_=self.seen_ and self.seen_.merged(seen) if earlier else seen,
             node_type_=graph.node_type,
             metapaths_=graph.metapaths,
             normalize_edges_=recipe.normalize_edges,
@@ -205,7 +209,7 @@ class ColdStartEstimator(BaseEstimator, ABC):
 
     @abstractmethod
     def _objective(self, job: Job, prepared: Prepared) -> Objective:
-        """Returns what the loop minimises."""
+        """Moves the network to its device, and returns what is minimised."""
 
     @abstractmethod
     def _finish(self, job: Job, prepared: Prepared, objective: Any) -> None:
@@ -269,7 +273,7 @@ class ColdStartEstimator(BaseEstimator, ABC):
             for part in step.edges[:3]
             if part is not None
         ]
-        start = self.network_.model.parameters() if job.continues else []
+        start = job.earlier.model.parameters() if job.earlier else []
         return [job.cold, *map(torch.from_numpy, rows), *edges, *start]
 
     def _with_edges(
@@ -332,22 +336,14 @@ class ColdStartEstimator(BaseEstimator, ABC):
             recipe, **{k: v for k, v in given.items() if v is not None}
         )
 
-    def _check_continuation(self, graph: Graph) -> None:
-        self._read(graph)
-        if lacking := self.network_.widths.keys() - graph.inputs.keys():
-            raise ValueError(
-                f"'warm_start' needs all of the modalities "
-                f"{list(self.network_.widths)}, and {sorted(lacking)} are not "
-                f"there"
-            )
-
-    def _refuse_changes(self, recipe: Recipe, names: Sequence[str]) -> None:
-        """The fitted weights fix the shape, whatever the defaults are."""
-        for name in names:
-            value = getattr(
-                self if self.recipe == 'default' else recipe, name, None
-            )
-            fitted = self.network_.arguments.get(name, value)
+    def _check_warm_start(self, job: Job) -> None:
+        """Compares names, widths and settings, and guesses nothing."""
+        self._read(job.graph)
+        # The fitted weights fix the shape, whatever the defaults are today.
+        given = self if self.recipe == 'default' else job.recipe
+        for name in self._shape:
+            value = getattr(given, name, None)
+            fitted = job.earlier.arguments.get(name, value)
             if (
                 value is not None
                 and np.ravel(value).tolist() != np.ravel(fitted).tolist()
@@ -357,10 +353,10 @@ class ColdStartEstimator(BaseEstimator, ABC):
                     f"{value}. Fit with 'warm_start=False'"
                 )
 
-    def _knows_rows(self, job: Job, nodes: Tensor) -> bool:
-        """Whether rows that were fitted before prove the columns unchanged."""
-        hashes = hash_rows(job.graph, nodes.cpu()[:: len(nodes) // 5000 + 1])
-        return self.seen_ is not None and self.seen_.share_known(hashes) > 0.2
+    def _accept_warm_start(
+        self, job: Job, prepared: Prepared, history: list[Record]
+    ) -> None:
+        """May refuse the result."""
 
     def _read(self, nodes: Any) -> Nodes:
         check_is_fitted(self, 'network_')

@@ -1,5 +1,6 @@
 """What one fit is given, and what it prepares before it trains."""
 
+import copy
 from dataclasses import astuple, dataclass
 from typing import Any
 
@@ -22,8 +23,8 @@ class Job:
     cold: Tensor
     recipe: Any
     runtime: Runtime
-    #: Whether it starts from the fitted model.
-    continues: bool
+    #: The fitted network that a warm start goes on from.
+    earlier: Any
 
 
 @dataclass
@@ -58,6 +59,8 @@ class Prepared:
             'targets': self.targets,
             'fitted': self.fitted,
         }
+        # Copied, since training changes the network's weights in place.
+        state['network'] = copy.deepcopy(state['network'])
         return move_all(state, 'cpu')
 
     @classmethod

@@ -93,10 +93,6 @@ class SeenRows:
             found |= by_id & (agrees or not _are_row_numbers(graph.store[IDS]))
         return found[nodes.numpy()]
 
-    def share_known(self, hashes: Mapping[str, np.ndarray]) -> float:
-        """The share of some rows whose every modality is on record."""
-        return float(self.has_content(hashes).mean())
-
     def _identifies(self, name: str) -> bool:
         """Whether hardly any two rows are equal in a modality."""
         hashes = self.hashes.get(name, torch.zeros(0))

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch_geometric_cold.ops import Matrix, SparseMatrix, map_values
 from torch_geometric_cold.utils.buffers import Buffers
 
-from .profile import MANY, fit_knots, quantiles
+from .profile import MANY, TAIL, fit_knots, quantiles
 
 #: A flag's step, where a measurement has unit variance. A one-hot category then
 #: weighs as much as two measurements, however many values it has.
@@ -75,14 +75,49 @@ class Measurements(Buffers):
         return len(self.center) + len(self.kept)
 
     @property
+    def knots(self) -> Tensor:
+        """Both ends of each bin less the centre, with zeros for unused bins."""
+        width = torch.where(self.slope == 0, 0.0, 1 / self.slope.double())
+        return torch.stack([self.start.double(), self.start + width])
+
+    @property
     def needs_float64(self) -> bool:
         """Whether rounding the training values to float32 would show in their
         bins, as with timestamps that lie close together.
         """
-        start = self.center.double()[:, None] + self.start
-        knots = torch.stack([start, start + 1 / self.slope])  # Unused are inf.
-        error = ((knots.float() - knots) * self.slope).nan_to_num(0.0)
-        return bool((error.abs() > 1e-4).any())
+        knots = self.knots + self.center[:, None]
+        return bool((((knots.float() - knots) * self.slope).abs() > 1e-4).any())
+
+    def extended(self, rows: np.ndarray, bins: int = 8) -> 'Measurements':
+        """Takes columns as sorted rows, and returns a copy with further bins
+        for their values beyond the range. Within the range, those give zeros.
+        """
+        state = {key: value.numpy() for key, value in self.tensors().items()}
+        old, knots = self.start.size(1), self.knots.cpu().numpy()
+        low, high = ends = np.zeros((2, len(self.center), 1))
+        found = quantiles(rows, [TAIL, 1 - TAIL]) - state['center'][: len(rows)]
+        ends[:, : len(rows), 0] = np.nan_to_num(found)
+        step, steps = (high - low) / bins, (high - low) / bins * np.arange(bins)
+        up = np.maximum(low, knots.max((0, 2))[:, None]) + steps
+        down = np.minimum(high, knots.min((0, 2))[:, None]) - steps
+        width = np.c_[
+            step * (up + step / 10 < high), -step * (down - step / 10 > low)
+        ]
+        start = np.where(width, np.c_[up, down], 0)[:, width.any(0)]
+        width = width[:, width.any(0)]
+        (column, place), extra = width.nonzero(), width.shape[1]
+        # `kept` counts through each column's bins and then its empty flag.
+        kept = state['kept'] + (state['kept'] + 1) // (old + 1) * extra
+        height = state['rise'].sum(1).max() / 2
+        return Measurements(
+            center=state['center'],
+            start=np.c_[state['start'], start],
+            slope=np.c_[state['slope'], 1 / np.where(width, width, np.inf)],
+            mean=np.insert(state['mean'], [old] * extra, 0, axis=1),
+            rise=np.c_[state['rise'], 0 * width],
+            kept=np.r_[kept, column * (old + extra + 1) + old + place],
+            detail=np.r_[state['detail'], np.full(len(place), height)],
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         x = (x - self.center).float().unsqueeze(2)

@@ -6,7 +6,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from torch_geometric_cold.data.arrays import as_tensor, to_scipy
+from torch_geometric_cold.data.arrays import as_tensor, to_numpy, to_scipy
 from torch_geometric_cold.ops import (
     BlockMatrix,
     Matrix,
@@ -134,20 +134,26 @@ class FeatureEncoder(torch.nn.Module):
         zero = Embedding(shift=[0.0], scale=[0.0], bound=0.0)
         return cls(width, {'embedding': [0]}, {'embedding': zero})
 
-    def with_new_words(
-        self, x: Any, max_words: int | None = None
+    def extended(
+        self, x: Matrix, max_words: int | None = None
     ) -> 'FeatureEncoder':
-        """Returns an encoder that also reads the columns which were constant
-        and now vary. Their outputs follow the present ones.
+        """Returns an encoder that also reads what is new in :obj:`x`: values
+        beyond a measurement's range, and as words the columns that were
+        constant. In each block their outputs follow the present ones.
         """
-        x, ids = _occupied(x)
-        x = _less_origins(x, np.zeros(0))
-        varies = (x.max(0).toarray() > x.min(0).toarray()).ravel()
-        new = np.flatnonzero(varies & ~np.isin(ids, self.used_columns.cpu()))
-        new = new[_commonest(x, new, max_words)]
         config = self.config()
+        if 'measurements' in self.blocks:
+            values = self._select(x.to(self.device), 'measurements')
+            rows = np.sort(to_numpy(values).T)
+            block = self.blocks['measurements'].extended(rows)
+            config['blocks']['measurements'] = block.tensors()
+        rows, ids = _occupied(x)
+        rows = _less_origins(rows, np.zeros(0))
+        varies = (rows.max(0).toarray() > rows.min(0).toarray()).ravel()
+        new = np.flatnonzero(varies & ~np.isin(ids, self.used_columns.cpu()))
+        new = new[_commonest(rows, new, max_words)]
         if len(new) > 0:
-            added = Bag.fit(x[:, new], np.zeros(len(new)), 1.0).tensors()
+            added = Bag.fit(rows[:, new], np.zeros(len(new)), 1.0).tensors()
             old = config['blocks'].get('bag')
             columns = torch.from_numpy(ids[new])
             if old is not None:
@@ -251,31 +257,6 @@ class FeatureEncoder(torch.nn.Module):
                 values = torch.cat([values, length.unsqueeze(1)], dim=1)
             out['measurements'] = block(values)
         return BlockMatrix([out[kind] for kind in self.blocks]), absent
-
-    def known_share(self, x: Matrix) -> Tensor:
-        """The share of each row's non-zero values that it would read."""
-        x = SparseMatrix.from_tensor(x) if isinstance(x, Tensor) else x
-        known = torch.isin(x.col, self.used_columns.to(x.device))
-        return (x.sum_rows(known.float()) + 1e-3) / (x.ptr.diff() + 1e-3)
-
-    def contradicts(self, x: Matrix) -> bool:
-        """Whether other words are common in :obj:`x` than were in training, as
-        when a vectoriser has numbered them anew.
-        """
-        if 'bag' not in self.blocks:
-            return False
-        words: Any = self._select(x.to(self.device), 'bag')
-        new = (
-            words.col[words.value != 0].bincount(minlength=words.width).float()
-        )
-        both = torch.stack([(-self.blocks['bag'].rarity).exp(), new])[
-            :, new > 0
-        ]
-        if both.size(1) < MANY or not bool(
-            (both.std(1) > 0.8 * both.mean(1)).all()
-        ):
-            return False  # Words that are all as common tell nothing.
-        return bool(both.corrcoef()[0, 1] < 0.3)
 
     def same_source(self, kind: str, output: int) -> Tensor:
         """Which of a block's outputs come from the same column as one."""

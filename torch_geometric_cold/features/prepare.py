@@ -1,11 +1,10 @@
 """Fits the feature path on a graph's warm nodes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from torch import Generator, Tensor
 
-from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.subgraph import Subgraph
 
 from .encoder import FeatureEncoder
@@ -20,29 +19,14 @@ TOKEN_WIDTH = 128
 
 
 def fit_encoders(
-    warm: Subgraph,
-    generator: Generator,
-    fitted: Mapping[str, FeatureEncoder] | None = None,
-    keep_ids: bool = False,
+    warm: Subgraph, generator: Generator, keep_ids: bool = False
 ) -> dict[str, FeatureEncoder]:
-    """Fits an encoder for each modality, or extends those :obj:`fitted`.
+    """Fits an encoder for each modality.
 
     Args:
         keep_ids: Whether to keep enough words for one-hot node ids.
     """
     max_words = max(MAX_WORDS, keep_ids * warm.num_nodes)
-    if fitted is not None:
-        if empty := fitted.keys() - warm.inputs.keys():
-            raise ValueError(
-                f"'warm_start' needs some values in {sorted(empty)}, which the "
-                f"model was fitted on"
-            )
-        return {
-            name: encoder.with_new_words(
-                warm.inputs[name].sample(generator), max_words
-            )
-            for name, encoder in fitted.items()
-        }
     encoders = {
         name: FeatureEncoder.fit(
             modality.sample(generator), max_words=max_words
@@ -76,6 +60,18 @@ class Tokens(NamedTuple):
     modalities: list[EncodedModality]
     tokenizers: list[Tokenizer]
     hops: list[Tensor]
+    #: An earlier fit's scores for each node, which ridge models then add to.
+    start: Tensor | None = None
+
+    def starting_from(self, linear: Tensor) -> 'Tokens':
+        """Takes a weight for each encoded column, and then a bias."""
+        widths = [modality.encoder.out_width for modality in self.modalities]
+        *weights, bias = linear.to(self.hops[0].device).split([*widths, 1])
+        scores = map(EncodedModality.project, self.modalities, weights)
+        return self._replace(start=sum(scores, bias))
+
+    def start_at(self, nodes: Tensor) -> Tensor | None:
+        return None if self.start is None else self.start[nodes]
 
     @classmethod
     def make(
@@ -85,13 +81,10 @@ class Tokens(NamedTuple):
         max_width: int | None,
         num_hops: int,
         generator: Generator,
-        fitted: Sequence[Tokenizer] = (),
     ) -> 'Tokens':
         modalities = encode_modalities(warm, encoders)
         views = list(warm.views.values())
         tokenizers = [
-            old.widened(m) for old, m in zip(fitted, modalities, strict=False)
-        ] or [
             Tokenizer.fit(
                 modality,
                 views,
@@ -117,14 +110,3 @@ class Tokens(NamedTuple):
             for modality, tokenizer in zip(modalities, tokenizers, strict=True)
         ]
         return cls(modalities, tokenizers, hops)
-
-
-def nodes_with_known_columns(
-    graph: Graph, encoders: Mapping[str, FeatureEncoder], nodes: Tensor
-) -> Tensor:
-    """Leaves out the nodes that have many words which the encoders lack."""
-    for name, encoder in encoders.items():
-        nodes = nodes[
-            encoder.known_share(graph.inputs[name].rows(nodes)).cpu() >= 0.9
-        ]
-    return nodes

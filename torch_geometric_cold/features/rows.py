@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -111,6 +111,12 @@ class EncodedModality:
         return [
             stored_values(block).numel() / len(rows) for block in rows.blocks
         ]
+
+    def word_counts(self) -> Any:
+        """How many rows have each word of the encoder's bag."""
+        parts = blocks(len(self), self.row_size, BLOCK_ELEMENTS)
+        bags: Any = (self[part][0].blocks[-1] for part in parts)
+        return sum(bag.col.bincount(minlength=bag.width) for bag in bags)
 
     def project(self, basis: Tensor | None) -> Tensor:
         """Returns every row, times :obj:`basis` if there is one."""

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Generator, Tensor
 from torch.nn import Parameter
 
-from torch_geometric_cold.ops import BlockMatrix, SparseMatrix, View, hop_means
+from torch_geometric_cold.ops import BlockMatrix, View, hop_means
 from torch_geometric_cold.utils import allocate
 
 from .projection import shared_basis
@@ -82,7 +82,7 @@ class Tokenizer(torch.nn.Module):
             hop_width,
             basis,
             torch.zeros_like(basis),
-            _gain(modality),
+            learning_gain(modality),
             normalize,
         )
 
@@ -92,26 +92,6 @@ class Tokenizer(torch.nn.Module):
         }
         sizes = {'width': self.width, 'hop_width': self.hop_width}
         return sizes | tensors | {'normalize': self.normalize}
-
-    def widened(self, modality: EncodedModality) -> 'Tokenizer':
-        """Returns a copy that also reads columns which follow the old ones."""
-        config, in_width = self.config(), modality.encoder.out_width
-        if self.basis is None and in_width > self.width:
-            config['basis'] = torch.eye(self.width)
-        if 'basis' in config:
-            config.setdefault('weight', torch.zeros_like(config['basis']))
-            gain = _gain(modality)
-            config['gain'] = torch.cat(
-                [
-                    config.get('gain', gain[:0]),
-                    gain[len(config.get('gain', ())) :],
-                ]
-            )
-            for key in ('basis', 'weight'):
-                config[key] = F.pad(
-                    config[key], (0, 0, 0, in_width - len(config[key]))
-                )
-        return Tokenizer(**config)
 
     def forward(self, x: BlockMatrix) -> Tensor:
         if self.basis is None:
@@ -138,16 +118,15 @@ class Tokenizer(torch.nn.Module):
         return F.pad(tokens.float(), (0, self.width - tokens.size(-1)))
 
 
-def _gain(modality: EncodedModality) -> Tensor:
+def learning_gain(modality: EncodedModality) -> Tensor:
     """Adam moves a rare word as far as a common one, which would only memorise
     the few nodes that have it.
     """
     count = modality.encoder.out_width
     gain = torch.full((count,), LEARNED_GAIN)
-    bag = modality[slice(0, min(len(modality), 2**18))][0].blocks[-1]
-    if isinstance(bag, SparseMatrix):
-        seen = bag.col.bincount(minlength=bag.width).cpu()
-        gain[count - bag.width :] *= seen / (seen + RARE_WORD)
+    if 'bag' in modality.encoder.blocks:
+        seen = modality.word_counts().cpu()
+        gain[count - len(seen) :] *= seen / (seen + RARE_WORD)
     return gain
 
 

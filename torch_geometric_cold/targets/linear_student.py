@@ -34,10 +34,18 @@ class LinearStudent:
         self.tokens, self.target, self.task = tokens, target, task
         self.fitted, self.fold = stratified_folds(nodes, target, generator)
         sources = own_sources(tokens, self.fitted)
-        self.stack = Stack.fit(sources, target[self.fitted], self.fold, task)
+        self.stack = Stack.fit(
+            sources,
+            target[self.fitted],
+            self.fold,
+            task,
+            tokens.start_at(self.fitted),
+        )
         everyone = torch.arange(len(target), device=target.device)
         #: Each fold's model on every node, ``[FOLDS + 1, N, C]``.
-        self.scores = self.stack.scores(partial(own_sources, tokens), everyone)
+        self.scores = self.stack.scores(
+            partial(own_sources, tokens), everyone, tokens.start
+        )
         self.scores += self.stack.bias
 
     def smooth(self, share: float) -> Tensor:
@@ -66,7 +74,7 @@ class LinearStudent:
         for weight, tokenizer in zip(
             weights, self.tokens.tokenizers, strict=True
         ):
-            if tokenizer.basis is not None:
+            if tokenizer.basis is not None and self.tokens.start is None:
                 weight += tokenizer.basis.to(weight.device) @ next(coefs)
         bias = self.stack.bias + sum(ridge.intercept[FOLDS] for ridge in ridges)
         return torch.cat([*weights, bias[None]])

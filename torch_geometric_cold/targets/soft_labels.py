@@ -42,7 +42,7 @@ def soft_labels(
     """
     if bool(known.all()):
         return truth
-    (count, width), (modalities, tokenizers, _) = truth.shape, tokens
+    (count, width), (modalities, tokenizers, _, start) = truth.shape, tokens
     columns = sum(modality.encoder.out_width for modality in modalities)
     require_memory(
         4 * width * (3 * (FOLDS + 1) * (count + columns) + 10 * count),
@@ -76,8 +76,12 @@ def soft_labels(
         ]
 
     fitted, fold = stratified_folds(known.nonzero()[:, 0], truth, generator)
-    stack = Stack.fit(sources(fitted), truth[fitted], fold, task)
-    scores = stack.scores(sources, torch.arange(count, device=truth.device))
+    stack = Stack.fit(
+        sources(fitted), truth[fitted], fold, task, tokens.start_at(fitted)
+    )
+    scores = stack.scores(
+        sources, torch.arange(count, device=truth.device), start
+    )
     prior = truth[fitted].mean(0)
 
     def state(k: int) -> Tensor:

@@ -38,12 +38,17 @@ def blend_rows(count: int, width: int) -> slice:
     return slice(None, None, -(-count // max(BLEND_SCORES // width, 1000)))
 
 
-def blend(sources: Tensor, target: Tensor, task: Task) -> tuple[Tensor, Tensor]:
+def blend(
+    sources: Tensor, target: Tensor, task: Task, start: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
     """Fits a weight for each source of scores, ``[S, n, C]``, and a bias for
-    each of the C targets.
+    each of the C targets, on top of any :obj:`start` scores.
     """
     count, (size, width) = len(sources), target.shape
     prior = task.scores(target.mean(0), 1 / size)
+    if start is not None:
+        prior = torch.zeros_like(prior)
+    base = prior if start is None else start
     scale = 1 / (sources.square().mean((1, 2)).sqrt() + 1e-4)
     flat = sources.flatten(1) * scale[:, None]
     penalty = torch.cat([torch.ones_like(scale), torch.full_like(prior, 0.1)])
@@ -53,7 +58,7 @@ def blend(sources: Tensor, target: Tensor, task: Task) -> tuple[Tensor, Tensor]:
         params = torch.tensor(values, dtype=flat.dtype, device=flat.device)
         with torch.enable_grad():
             weight, bias = params.requires_grad_().split([count, width])
-            scores = (weight @ flat).view_as(target) + bias + prior
+            scores = (weight @ flat).view_as(target) + bias + base
             loss = task.loss(scores, target) + penalty @ params.square()
             (slope,) = torch.autograd.grad(loss, params)
         return float(loss.detach()), slope.cpu().double().numpy()

@@ -2,7 +2,7 @@ import copy
 import math
 import sys
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -12,6 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim.lr_scheduler import LambdaLR
 from tqdm.auto import tqdm
 
+from torch_geometric_cold.features.rows import EncodedModality
 from torch_geometric_cold.utils import make_generator
 
 from .checkpoint import Checkpoint
@@ -43,6 +44,8 @@ class Objective(Module):
     network: Any
     #: The nodes that an epoch visits.
     nodes: Tensor
+    #: Their encoded features, if the network reads any.
+    modalities: Sequence[EncodedModality]
 
     def validate(self) -> Record:
         """Scores the network, the figure to raise first. The best epoch is then

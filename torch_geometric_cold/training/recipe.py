@@ -69,14 +69,13 @@ class Recipe:
         """Whether its products are large enough to gain from bfloat16."""
         return False
 
-    def schedule(self, num_nodes: int, continues: bool) -> 'Schedule':
+    def schedule(self, num_nodes: int) -> 'Schedule':
         # Larger graphs take larger batches, to keep an epoch near 256 steps.
         size = self.batch_size or min(max(num_nodes // 256, 256), 2048)
         steps = math.ceil(num_nodes / size)
         epochs = self.epochs
         if epochs is None:
             epochs = min(max(self.steps // steps, self.min_epochs), MAX_EPOCHS)
-            epochs = max(epochs // 4, 1) if continues else epochs
         return Schedule(epochs, steps, self.patience or epochs)
 
 

@@ -3,12 +3,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score, average_precision_score
 from sklearn.utils import Tags
 from torch import Tensor
-from torch_geometric.utils import index_to_mask
 
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.schema import TableSchema
@@ -50,8 +48,8 @@ class ColdStartClassifier(ClassifierMixin, SupervisedEstimator):
             common, and so finds rare ones. A dict gives a weight by class.
         precision: ``'auto'`` trains wide models in bfloat16 where the hardware
             has it, and ``'float32'`` never does.
-        warm_start: Whether :meth:`fit` continues, briefly, from the fitted
-            model.
+        warm_start: Whether :meth:`fit` goes on from the fitted model. It is
+            refused if a fresh fit does clearly better on the validation nodes.
         node_type: The target node type, where it cannot be told.
         metapaths: Further views, each a list of edge types.
     """
@@ -219,7 +217,7 @@ class ColdStartClassifier(ClassifierMixin, SupervisedEstimator):
         """Fitted classes keep their ids, and new ones follow them."""
         names, present = job.graph.class_names, labels.classes.tolist()
         given = dict(enumerate(names)) if names else {i: i for i in present}
-        old = self.classes_.tolist() if job.continues else []
+        old = self.classes_.tolist() if job.earlier else []
         known = dict(zip(old, self.labels_, strict=True)) if old else {}
         was_named = bool(old) and self.class_names_ is not None
         is_named = was_named or names is not None
@@ -238,12 +236,11 @@ class ColdStartClassifier(ClassifierMixin, SupervisedEstimator):
         else:
             known = known | given if names else given | known
         output = {i: place for place, i in enumerate(sorted(known))}
-        places = {i: place for place, i in enumerate(old)}
+        learned = (job.earlier.offset > NEVER / 2).tolist() if old else []
+        places = {i: place for place, i in enumerate(old) if learned[place]}
         source = [places.get(i, -1) for i in output]
         columns = torch.tensor([output[i] for i in present])
-        trained = index_to_mask(columns, len(output))
-        if old:
-            trained |= F.pad(self._trained_outputs(), (0, 1))[source]
+        trained = (torch.tensor(source) >= 0).index_fill(0, columns, True)
         names = [known[i] for i in output]
         offset = self._offsets(labels, names, columns, trained)
         fitted = {
@@ -281,9 +278,6 @@ class ColdStartClassifier(ClassifierMixin, SupervisedEstimator):
                 f"{self.class_weight!r})"
             )
         return offset
-
-    def _trained_outputs(self) -> Tensor:
-        return self.network_.offset.cpu() > NEVER / 2
 
     def _metadata(self) -> dict[str, str]:
         return {

@@ -16,10 +16,7 @@ from torch_geometric_cold.estimators.inference import from_features
 from torch_geometric_cold.estimators.inputs import Nodes
 from torch_geometric_cold.estimators.job import Job, Prepared
 from torch_geometric_cold.features import FeatureEncoder
-from torch_geometric_cold.features.prepare import (
-    fit_encoders,
-    nodes_with_known_columns,
-)
+from torch_geometric_cold.features.prepare import fit_encoders
 from torch_geometric_cold.features.rows import read_rows
 from torch_geometric_cold.ops import View, mean_over
 from torch_geometric_cold.targets.consensus import consensus
@@ -32,8 +29,6 @@ from .recipe import RECIPES, CoCoMGRecipe
 
 #: An MLP learns no more from more targets than this.
 MAX_TARGETS = 200_000
-#: Old embeddings that match a new target less than this read other columns.
-LEAST_MATCH = 0.3
 #: Rows of n values are all equally noisy at a dropout rate of n / (n + this).
 SPARE_VALUES, MAX_DROPOUT = 30, 0.75
 
@@ -55,15 +50,15 @@ class ColdStartEmbedder(ColdStartEstimator):
             names.
         precision: ``'auto'`` trains wide models in bfloat16 where the hardware
             has it, and ``'float32'`` never does.
-        warm_start: Whether :meth:`fit` continues, briefly, from the fitted
-            model.
+        warm_start: Whether :meth:`fit` goes on from the fitted model, so that
+            new embeddings stay comparable with old ones.
         node_type: The target node type, where it cannot be told.
         metapaths: Further views, each a list of edge types.
     """
 
     _kind = 'embedder'
     _network_class = EmbedderNetwork
-    _recipes = RECIPES
+    _recipes, _shape = RECIPES, ('channels',)
 
     #: How much each view tells about the nodes, from 0 (nothing, as for random
     #: edges) to 1 (as much as the best). The paper's recipes do not measure it.
@@ -145,7 +140,7 @@ class ColdStartEmbedder(ColdStartEstimator):
         warm = Subgraph(job.graph, ~job.cold, recipe.normalize_edges)
         network = self._start(job, warm)
         modalities = network.read_warm(warm)
-        network.mark_rare(modalities, self.network_ if job.continues else None)
+        network.mark_rare(modalities, job.earlier)
         nodes = torch.arange(warm.num_nodes, device=warm.device)
         if recipe.proximity == 'exact':
             recipe = replace(recipe, batch_size=len(nodes))
@@ -164,15 +159,15 @@ class ColdStartEmbedder(ColdStartEstimator):
                 modalities, warm.views, nodes, width, generator
             )
             fitted['trust_'] = dict(zip(warm.views, trust, strict=True))
-            if job.continues:
-                target = self._align(job, warm.nodes[nodes].cpu(), target)
+            if job.earlier:
+                target = self._comparable(target, warm, nodes)
         network.neighbor_weights = dict(zip(warm.views, weights, strict=True))
         return Prepared(
             network,
             warm,
             modalities,
             read=warm.keep,
-            schedule=recipe.schedule(len(nodes), job.continues),
+            schedule=recipe.schedule(len(nodes)),
             targets={'nodes': nodes, 'target': target},
             fitted=fitted,
         )
@@ -197,7 +192,7 @@ class ColdStartEmbedder(ColdStartEstimator):
             for block in zip(m.encoder.blocks, m.values_per_row(), strict=True)
         ]
         return EmbedderObjective(
-            prepared.network,
+            prepared.network.to(job.runtime.device),
             prepared.inputs,
             proximities,
             rates=rates,
@@ -206,24 +201,19 @@ class ColdStartEmbedder(ColdStartEstimator):
         )
 
     def _finish(self, job: Job, prepared: Prepared, objective: Any) -> None:
-        if job.recipe.guide and not job.continues:
+        if job.recipe.guide and not job.earlier:
             rows = read_rows(prepared.inputs, _spaced(objective.nodes))
             prepared.network.sort_outputs(rows.to(job.runtime.device))
 
     def _start(self, job: Job, warm: Subgraph) -> EmbedderNetwork:
         recipe, generator = job.recipe, job.runtime.generator(INITIALIZE)
-        if job.continues:
-            self._refuse_changes(recipe, ['channels'])
+        if job.earlier:
             if list(warm.views) != self.views_:
                 raise ValueError(
                     f"'warm_start' needs the views {self.views_} (got "
                     f"{list(warm.views)})"
                 )
-            network = self.network_.grown(
-                fit_encoders(
-                    warm, generator, self.network_.encoders, keep_ids=True
-                )
-            )
+            network = job.earlier.extended(warm, generator)
             network.model.dropout = network.arguments['dropout'] = (
                 recipe.dropout or 0.0
             )
@@ -258,38 +248,21 @@ class ColdStartEmbedder(ColdStartEstimator):
         return EmbedderNetwork(encoders, arguments).initialize(generator)
 
     @torch.no_grad()
-    def _align(self, job: Job, nodes: Tensor, target: Tensor) -> Tensor:
-        """Rotates the target of some nodes onto the embeddings so far, so that
-        new ones stay comparable with old ones.
+    def _comparable(
+        self, target: Tensor, warm: Subgraph, nodes: Tensor
+    ) -> Tensor:
+        """Rotates the target of some nodes onto their embeddings so far
+        (orthogonal Procrustes). Each row then moves up to halfway to its own,
+        as far as the two agree: one with new words has yet to find its place.
         """
-        network, graph = self.network_, job.graph
-        inputs = [graph.inputs[name] for name in network.encoders]
-        known = nodes_with_known_columns(
-            graph, network.encoders, _spaced(nodes)
-        )
-        if len(known) < 30:
-            return target
+        inputs = [warm.inputs[name] for name in self.network_.encoders]
         old = F.normalize(
-            from_features(network, inputs, known).to(target.device)
+            from_features(self.network_, inputs, nodes).to(target)
         )
-        new = target[torch.searchsorted(nodes, known)]
-        left, _, right = torch.linalg.svd(new.t() @ old)
-        match = F.cosine_similarity(new @ left @ right, old).mean()
-        renumbered = any(
-            encoder.contradicts(modality.rows(known))
-            for modality, encoder in zip(
-                inputs, network.encoders.values(), strict=True
-            )
-        )
-        if (renumbered or match < LEAST_MATCH) and not self._knows_rows(
-            job, known
-        ):
-            raise ValueError(
-                "'warm_start' cannot go on: the columns no longer mean what "
-                "they did, as after a vectoriser is fitted again. Fit with "
-                "'warm_start=False', and embed the old nodes anew"
-            )
-        return target @ left @ right
+        left, _, right = torch.linalg.svd(target.t() @ old)
+        target = target @ left @ right
+        agreement = (target * old).sum(1, keepdim=True).clamp(min=0)
+        return F.normalize(target + agreement**4 * old)
 
     def _with_edges(
         self, nodes: Nodes, views: dict[str, View], index: Tensor

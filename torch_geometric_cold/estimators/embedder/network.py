@@ -1,12 +1,15 @@
-import copy
 from collections.abc import Mapping
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Generator, Tensor
 
+from torch_geometric_cold.data.subgraph import Subgraph
 from torch_geometric_cold.estimators.network import Network
+from torch_geometric_cold.estimators.warm_start import (
+    extended_config,
+    with_zero_rows,
+)
 from torch_geometric_cold.features import FeatureEncoder
 from torch_geometric_cold.features.rows import Rows
 from torch_geometric_cold.nn import CoCoMG
@@ -70,24 +73,13 @@ class EmbedderNetwork(Network):
         ):
             weight.copy_(weight[..., order])
 
-    def grown(
-        self, encoders: Mapping[str, FeatureEncoder]
+    def extended(
+        self, warm: Subgraph, generator: Generator
     ) -> 'EmbedderNetwork':
-        """Returns a copy that reads further words, with zero weights."""
-        config = copy.deepcopy(self.config())
-        old = [encoder.out_width for encoder in self.encoders.values()]
-        new = [encoder.out_width for encoder in encoders.values()]
-        for key, weight in config['weights'].items():
-            if key.startswith('inputs.'):
-                parts = zip(weight.split(old), new, strict=True)
-                config['weights'][key] = torch.cat(
-                    [
-                        F.pad(part, (0, 0, 0, size - len(part)))
-                        for part, size in parts
-                    ]
-                )
-        config['arguments']['in_channels'] = sum(new)
-        config['encoders'] = {
-            name: encoder.config() for name, encoder in encoders.items()
-        }
+        """Returns a copy that also reads what is new in :obj:`warm`."""
+        config, new = extended_config(self, warm, generator)
+        weights, old = config['weights'], list(self.encoders.values())
+        for key in (f'inputs.{i}' for i in range(self.model.num_views)):
+            weights[key] = with_zero_rows(weights[key], old, new)
+        config['arguments']['in_channels'] = len(weights['inputs.0'])
         return self.from_config(config)

@@ -233,7 +233,7 @@ class ColdStartLinkPredictor(ColdStartEstimator):
             warm,
             modalities,
             read=warm.keep,
-            schedule=recipe.schedule(warm.num_nodes - count, False),
+            schedule=recipe.schedule(warm.num_nodes - count),
             targets={
                 'held': held.to(warm.device),
                 'generator': generator.get_state().to(warm.device),
@@ -244,7 +244,7 @@ class ColdStartLinkPredictor(ColdStartEstimator):
     def _objective(self, job: Job, prepared: Prepared) -> QueryObjective:
         network, warm = prepared.network, prepared.warm
         return QueryObjective(
-            network,
+            network.to(job.runtime.device),
             prepared.inputs[: network.num_features],
             list(warm.views.values()),
             index_to_mask(prepared.targets['held'], warm.num_nodes),
@@ -309,7 +309,7 @@ class ColdStartLinkPredictor(ColdStartEstimator):
                 train(
                     objective,
                     recipe,
-                    recipe.schedule(len(objective.nodes), False),
+                    recipe.schedule(len(objective.nodes)),
                     job.runtime,
                 )
                 ranker.shrink(int(objective.shortlist.linked.sum()))

@@ -66,14 +66,14 @@ class ColdStartRegressor(RegressorMixin, SupervisedEstimator):
         return y.astype(float)
 
     def _outputs(self, job: Job, labels: Supervision) -> Outputs:
-        if job.continues:  # The fitted weights are in the old unit.
+        if job.earlier:  # The fitted weights are in the old unit.
             labels.mean, labels.std = (
                 float(self.network_.offset),
                 float(self.network_.scale),
             )
         return Outputs(
             columns=torch.zeros(1, dtype=torch.long),
-            source=[0 if job.continues else -1],
+            source=[0 if job.earlier else -1],
             scale=torch.tensor([labels.std]),
             offset=torch.tensor([labels.mean]),
             fitted={},

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
-from torch import Generator, Tensor
+from sklearn.base import clone
+from torch import Tensor
 
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.arrays import as_tensor, to_numpy
@@ -17,23 +17,19 @@ from torch_geometric_cold.data.views import Metapath
 from torch_geometric_cold.estimators.base import ColdStartEstimator
 from torch_geometric_cold.estimators.inputs import Nodes
 from torch_geometric_cold.estimators.job import Job, Prepared
-from torch_geometric_cold.features.prepare import (
-    Tokens,
-    fit_encoders,
-    nodes_with_known_columns,
-)
+from torch_geometric_cold.features.prepare import Tokens, fit_encoders
 from torch_geometric_cold.ops import View
 from torch_geometric_cold.targets.linear_student import LinearStudent
 from torch_geometric_cold.targets.soft_labels import soft_labels
 from torch_geometric_cold.targets.supervision import Supervision
-from torch_geometric_cold.training.loop import INITIALIZE, PREPARE
+from torch_geometric_cold.training.loop import INITIALIZE, PREPARE, Record
 from torch_geometric_cold.utils import move_all, sample_rows
 
 from .neighbors import predict_with_edges
 from .network import SupervisedNetwork
 from .objective import SupervisedObjective
 from .recipe import RECIPES, NTSFormerRecipe
-from .validation import Validation, skill
+from .validation import Validation
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,11 +37,10 @@ if TYPE_CHECKING:
 #: The settings of a recipe that NTSFormer takes, its shape first.
 SHAPE = 'hidden_channels', 'num_hops', 'num_layers', 'heads', 'num_experts'
 NOISE = 'dropout', 'input_dropout', 'modality_dropout'
-#: A fitted model that keeps less than this share of its validation score on
-#: new rows is reading other columns than it learned.
-LEAST_SKILL = 0.35
 #: More validation nodes would cost more than the epoch that they judge.
 MAX_VALIDATION = 5000
+#: How far a warm start's validation score may lie below a fresh fit's.
+MAX_GAP = 0.02
 
 
 class Outputs(NamedTuple):
@@ -66,7 +61,7 @@ class SupervisedEstimator(ColdStartEstimator):
     """Trains NTSFormer on what the graph makes of the labels."""
 
     _network_class = SupervisedNetwork
-    _recipes = RECIPES
+    _recipes, _shape = RECIPES, SHAPE
     _numeric: bool
 
     def __init__(
@@ -150,20 +145,17 @@ class SupervisedEstimator(ColdStartEstimator):
         recipe, generator = job.recipe, job.runtime.generator(PREPARE)
         labels = Supervision.read(job.graph, job.cold, self._numeric)
         labels.hold_out(generator)
-        if job.continues:
-            self._refuse_changes(recipe, SHAPE)
-            self._check_columns(job, labels, generator)
         outputs = self._outputs(job, labels)
         warm = Subgraph(job.graph, ~labels.cold, recipe.normalize_edges)
         network, tokens = self._start(job, warm, labels, outputs.source)
         network.scale, network.offset = outputs.scale, outputs.offset
-        network.mark_rare(
-            tokens.modalities, self.network_ if job.continues else None
-        )
+        network.mark_rare(tokens.modalities, job.earlier)
         truth, known = (x.to(warm.device) for x in labels.warm_targets())
         # A validation node that the student has met no longer looks cold.
         nodes = (~labels.val[~labels.cold]).nonzero()[:, 0].to(warm.device)
         target = truth
+        if network.linear is not None:  # From an earlier fit.
+            tokens = tokens.starting_from(network.linear[:, outputs.columns])
         if recipe.soft_labels:
             target = soft_labels(
                 tokens,
@@ -179,7 +171,7 @@ class SupervisedEstimator(ColdStartEstimator):
                 tokens, target, taught, labels.task, generator
             )
             blend = linear.edge_blend(warm.views, known, network.model.num_hops)
-            network.set_linear(
+            network.add_linear(
                 linear.weights(), recipe.linear_share, blend, outputs.columns
             )
             target = linear.smooth(recipe.smoothing)
@@ -198,13 +190,14 @@ class SupervisedEstimator(ColdStartEstimator):
             warm,
             tokens,
             read=warm.keep | labels.val,
-            schedule=recipe.schedule(len(nodes), job.continues),
+            schedule=recipe.schedule(len(nodes)),
             targets=move_all(targets, warm.device),
             fitted=outputs.fitted,
         )
 
     def _objective(self, job: Job, prepared: Prepared) -> SupervisedObjective:
-        network, targets = prepared.network, dict(prepared.targets)
+        network = prepared.network.to(job.runtime.device)
+        targets = dict(prepared.targets)
         inputs = [job.graph.inputs[name] for name in network.encoders]
         validation = Validation(
             network,
@@ -228,83 +221,37 @@ class SupervisedEstimator(ColdStartEstimator):
             network.offset[columns] += shift
         network.scale *= factor
 
-    def _trained_outputs(self) -> Tensor:
-        return torch.ones(1, dtype=torch.bool)
-
-    def _check_columns(
-        self, job: Job, labels: Supervision, generator: Generator
+    def _accept_warm_start(
+        self, job: Job, prepared: Prepared, history: list[Record]
     ) -> None:
-        """Refuses to continue if the fitted model misreads the columns."""
-        network = self.network_
-        if network.task is not labels.task:
-            raise ValueError(
-                f"'warm_start' cannot go from a {network.task.name} 'y' to a "
-                f"{labels.task.name} one. Fit with 'warm_start=False'"
-            )
-        # Rows that lack a modality would score lower for that alone.
-        whole = labels.train.clone()
-        for modality in job.graph.modalities.values():
-            whole &= ~modality.missing.cpu()
-        nodes = sample_rows(whole.nonzero()[:, 0], generator, MAX_VALIDATION)
-        nodes = nodes_with_known_columns(job.graph, network.encoders, nodes)
-        inputs = [job.graph.inputs[name] for name in network.encoders]
-        truth = torch.tensor(
-            self._truth(
-                to_numpy(job.graph.y)[nodes.numpy()],
-                self._label_names(job.graph),
-            )
+        """Refuses one that validates clearly worse than a fresh fit."""
+        fresh = clone(self).set_params(warm_start=False, seed=job.runtime.seed)
+        fresh.class_weight = None  # Which may name absent classes.
+        ours, theirs = (
+            max(record.get('val_score', 0.0) for record in records)
+            for records in (history, fresh.fit(job.graph).history_)
         )
-        if labels.task.name == 'multiclass':  # New classes can tell nothing.
-            nodes, truth = (
-                nodes[truth >= 0],
-                F.one_hot(truth[truth >= 0].long(), len(network.scale)),
-            )
-        before = self.history_[-1].get('val_score', 0.0)
-        if len(nodes) < 30 or before < 0.05 or self._knows_rows(job, nodes):
-            return
-        with torch.no_grad():
-            scores = (
-                network.scores(network.encode(inputs, nodes)) * network.scale
-                + network.offset
-            )
-        kept = self._trained_outputs().to(scores.device)
-        scores, truth = (
-            scores[:, kept],
-            truth.to(scores).view_as(scores)[:, kept],
-        )
-        # So would a few classes that are hard to tell apart.
-        comparable = float((truth.var(0) > 0).float().mean()) > 0.5
-        if (
-            comparable
-            and skill(scores, truth, labels.task) < LEAST_SKILL * before
-        ):
+        count = len(prepared.targets['val_nodes']) + 1
+        chance = 2 * (abs(1 - ours) / count) ** 0.5  # Two standard errors.
+        if theirs - ours > max(MAX_GAP, chance):
             raise ValueError(
-                "The fitted model does not understand these rows, as after a "
-                "vectoriser is fitted again. Fit with 'warm_start=False'"
+                f"'warm_start' reaches a 'val_score' of {ours:.3f}, and a "
+                f"fresh fit {theirs:.3f}. Fit with 'warm_start=False'"
             )
 
     def _start(
-        self,
-        job: Job,
-        warm: Subgraph,
-        labels: Supervision,
-        source: Sequence[int],
+        self, job: Job, warm: Subgraph, labels: Supervision, source: list[int]
     ) -> tuple[SupervisedNetwork, Tokens]:
         recipe, generator = job.recipe, job.runtime.generator(INITIALIZE)
-        if job.continues:
-            encoders = fit_encoders(warm, generator, self.network_.encoders)
-            old = self.network_
-            tokens = Tokens.make(
-                warm,
-                encoders,
-                None,
-                old.model.num_hops,
-                generator,
-                old.tokenizers,
-            )
-            return old.grown(
-                encoders, tokens.tokenizers, source, generator
-            ), tokens
+        if job.earlier:
+            if job.earlier.task is not labels.task:
+                raise ValueError(
+                    f"'warm_start' cannot go from a {job.earlier.task.name} "
+                    f"'y' to a {labels.task.name} one. Fit with "
+                    f"'warm_start=False'"
+                )
+            network = job.earlier.extended(warm, source, generator)
+            return network, network.read_warm(warm)
 
         encoders = fit_encoders(warm, generator)
         tokens = Tokens.make(

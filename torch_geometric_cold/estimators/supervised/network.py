@@ -3,16 +3,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Generator, Tensor
 from torch.nn import ModuleList
 
 from torch_geometric_cold.data.subgraph import Subgraph
 from torch_geometric_cold.estimators.network import Network
+from torch_geometric_cold.estimators.warm_start import (
+    extended_config,
+    with_zero_rows,
+)
 from torch_geometric_cold.features import FeatureEncoder
 from torch_geometric_cold.features.prepare import Tokens
-from torch_geometric_cold.features.rows import Rows
-from torch_geometric_cold.features.tokens import Tokenizer
+from torch_geometric_cold.features.rows import EncodedModality, Rows
+from torch_geometric_cold.features.tokens import Tokenizer, learning_gain
 from torch_geometric_cold.nn import NTSFormer
 from torch_geometric_cold.targets.tasks import TASKS
 from torch_geometric_cold.utils import move
@@ -115,62 +118,57 @@ class SupervisedNetwork(Network):
     def forward(self, rows: Rows) -> Tensor:
         return self.finish(self.scores(rows))
 
-    def set_linear(
+    def add_linear(
         self,
         weights: Tensor,
         share: float,
         blend: dict[str, Any],
         columns: Tensor,
     ) -> None:
-        """Takes the weights of some outputs. After a warm start they are
-        averaged with the old ones, which alone know the absent words and
-        classes.
-        """
-        new = torch.zeros(len(weights), self.model.out_channels)
-        new[:, columns] = weights.cpu()
-        old = torch.zeros_like(new) if self.linear is None else self.linear
-        self.linear = (old + new) / (old.ne(0).float() + new.ne(0)).clamp(min=1)
-        prior = torch.zeros(new.size(1)).index_copy(
+        """Adds to the linear model's weights for some outputs."""
+        if self.linear is None:
+            self.linear = torch.zeros(len(weights), self.model.out_channels)
+        weights, learned = weights.cpu(), self.linear[:, columns].any(0)
+        if self.task.name == 'multiclass' and bool(learned.any()):
+            # A softmax ignores a common term. This one keeps the absent classes
+            # level with the other old ones.
+            weights = weights - weights[:, learned].mean(1, keepdim=True)
+        self.linear[:, columns] += weights
+        prior = torch.zeros(self.model.out_channels).index_copy(
             0, columns, blend['prior'].cpu()
         )
         self.linear_share, self.edge_blend = share, blend | {'prior': prior}
 
-    def grown(
-        self,
-        encoders: Mapping[str, FeatureEncoder],
-        tokenizers: Sequence[Tokenizer],
-        source: Sequence[int],
-        generator: Generator,
+    def extended(
+        self, warm: Subgraph, source: list[int], generator: Generator
     ) -> 'SupervisedNetwork':
-        """Returns a copy that reads further words, and whose output i is the
-        old output :obj:`source[i]`, or a fresh one at -1.
+        """Returns a copy that also reads what is new in :obj:`warm`, and whose
+        output i is the old output :obj:`source[i]`, or a new one at -1.
         """
-        network = SupervisedNetwork(
-            encoders,
-            self.arguments | {'out_channels': len(source)},
-            [tokenizer.config() for tokenizer in tokenizers],
-            self.task.name,
-            linear_share=self.linear_share,
-        ).initialize(generator)
-        kept = [i for i, old in enumerate(source) if old >= 0]
-        old = [source[i] for i in kept]
-        heads = self.model.student_head, self.model.teacher_head
-        outputs = {param for head in heads for param in head[-1].parameters()}
-        for mine, theirs in zip(
-            self.model.parameters(), network.model.parameters(), strict=True
+        config, new = extended_config(self, warm, generator)
+        old = list(self.encoders.values())
+        for name, before, after, state in zip(
+            self.encoders, old, new, config['tokenizers'], strict=True
         ):
-            if mine in outputs:
-                theirs.data[kept] = mine.data[old].cpu()
-            else:
-                theirs.data.copy_(mine.data)
-        if self.linear is not None:
-            widths = [encoder.out_width for encoder in self.encoders.values()]
-            *parts, bias = self.linear.cpu().split([*widths, 1])
-            parts = [
-                F.pad(part, (0, 0, 0, encoder.out_width - len(part)))
-                for part, encoder in zip(parts, encoders.values(), strict=True)
-            ]
-            network.linear = F.pad(torch.cat([*parts, bias]), (0, 1))[
-                :, list(source)
-            ]
-        return network
+            if 'basis' not in state and after.out_width == state['width']:
+                continue
+            basis = state.get('basis', torch.eye(state['width']))
+            if 'weight' in state:  # Which weight decay would wear away.
+                basis = basis + state['gain'][:, None] * state['weight']
+            state['basis'] = with_zero_rows(basis, [before], [after])
+            state['weight'] = torch.zeros_like(state['basis'])
+            state['gain'] = learning_gain(
+                EncodedModality(warm.inputs[name], after, warm.device)
+            )
+
+        def by_output(x: Tensor) -> Tensor:
+            return torch.cat([x, torch.zeros_like(x[:1])])[source]
+
+        for key, weight in config['weights'].items():
+            if '_head.2.' in key:  # The last layers.
+                config['weights'][key] = by_output(weight)
+        if (linear := config['linear']) is not None:
+            linear = with_zero_rows(linear, old, new)
+            config['linear'] = by_output(linear.t()).t().contiguous()
+        config['arguments']['out_channels'] = len(source)
+        return self.from_config(config | {'edge_blend': None})

@@ -39,7 +39,7 @@ class SupervisedObjective(Objective):
         self.reordered = columns.tolist() != list(
             range(network.model.out_channels)
         )
-        self.validation = validation
+        self.modalities, self.validation = tokens.modalities, validation
 
         # Many nodes need less noise, and a few dense columns can spare none.
         noise = min(max((20_000 / len(nodes)) ** 0.5, 0.4), 1)
@@ -56,9 +56,7 @@ class SupervisedObjective(Objective):
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         network, recipe, nodes = self.network, self.recipe, batch.nodes
-        features, missing = read_rows(self.tokens.modalities, nodes).to(
-            network.device
-        )
+        features, missing = read_rows(self.modalities, nodes).to(network.device)
         features = [
             x.dropout(rates, batch.dropout)
             for x, rates in zip(features, self.rates, strict=True)
