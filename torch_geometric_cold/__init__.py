@@ -11,7 +11,7 @@ from .estimators import (
 )
 from .training.recipe import Recipe
 
-__version__ = '0.2.0'
+__version__ = '0.3.0'
 
 __all__ = [
     'CoCoMGRecipe',

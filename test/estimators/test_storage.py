@@ -25,7 +25,7 @@ def test_a_new_process_gets_the_same_model(kind, fitted, tmp_path):
     fitted.save(tmp_path / 'model.pt')
     assert (
         torch.load(tmp_path / 'model.pt', weights_only=True)['format_version']
-        == 2
+        == 3
     )
     save_graph(small_graph(), tmp_path / 'graph.pt')
     python(
@@ -94,9 +94,10 @@ def test_format_1_is_migrated_whole(kind, tmp_path):
     )
 
 
+@pytest.mark.parametrize('version', [2, 3])
 @pytest.mark.parametrize('estimator', ESTIMATORS)
-def test_files_of_format_2_still_open(estimator):
-    folder = ROOT / 'test' / 'estimators' / 'format_2'
+def test_files_of_later_formats_still_open(estimator, version):
+    folder = ROOT / 'test' / 'estimators' / f'format_{version}'
     stored = json.loads((folder / 'outputs.json').read_text())
     model = estimator.load(folder / f'{estimator.__name__}.pt', 'cpu')
     found = output(model, pd.DataFrame(stored['rows']))

@@ -20,7 +20,8 @@ from torch_geometric_cold.utils.files import (
 
 from .migration import from_version_1
 
-FORMAT_VERSION = 2
+#: Version 3 allows tokenizers without neighbour tokens, and is otherwise 2.
+FORMAT_VERSION = 3
 TENSOR = '__tensor__'
 
 
@@ -57,7 +58,7 @@ def read_model_file(path: PathLike) -> dict[str, Any]:
     content = load_tensors(path, 'a saved model')
     if not isinstance(content, dict) or 'format_version' not in content:
         raise ValueError(f"'{path}' is not a saved model")
-    if content['format_version'] not in (1, FORMAT_VERSION):
+    if content['format_version'] not in (1, 2, FORMAT_VERSION):
         raise ValueError(
             f"'{path}' has format version {content['format_version']}, and "
             f"this release reads up to version {FORMAT_VERSION}. Upgrade the "
