@@ -19,13 +19,15 @@ KINDS = {'classifier': ColdStartClassifier, 'embedder': ColdStartEmbedder}
 
 def batches(run: Run) -> list[Any]:
     data = run.graph()
-    graph, draw = Graph(data), torch.rand(Graph(data).num_nodes)
+    graph = Graph(data)
+    draw = torch.rand(graph.num_nodes)
     for part in ('train', 'val', 'test'):
         graph.store.pop(f'{part}_mask', None)
     masks = draw < run.value, (draw >= run.value) & (draw < 0.8), draw >= 0.8
+    parts = [mask.nonzero()[:, 0] for mask in masks]
     return [
-        data.subgraph({graph.node_type: mask} if graph.node_type else mask)
-        for mask in masks
+        data.subgraph({graph.node_type: nodes} if graph.node_type else nodes)
+        for nodes in parts
     ]
 
 
@@ -58,5 +60,5 @@ if __name__ == '__main__':
         ],
         seeds=3,
         plot=['accuracy'],
-        sweep=('first batch', [0.1, 0.4, 0.7]),
+        sweep=('first batch', [0.4, 0.7]),
     )
