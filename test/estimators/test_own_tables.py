@@ -151,7 +151,7 @@ def regressor(table):
     )
 
 
-@pytest.mark.parametrize('rows', [[7], [7, 8, 200]])
+@pytest.mark.parametrize('rows', [[7], range(0, 300, 25)])
 def test_a_few_wild_targets_and_a_row_of_zeros_are_harmless(rows):
     table = counts()
     model = regressor(
@@ -175,6 +175,14 @@ def test_a_real_minority_of_large_targets_is_learned(share, level):
         from_table(old, ['flag', 'a'], target='y')
     )
     assert model.score(new, new.y) > 0.9
+
+
+def test_a_few_large_targets_that_a_flag_tells_are_no_slips():
+    table = with_a_minority(300, 0, 0, 0).assign(flag=lambda t: t.index < 3)
+    table.loc[table.flag, 'y'] = 5000
+    data = from_table(table, ['flag', 'a'], target='y')
+    data['item'].val_mask = torch.arange(300) >= 270
+    assert ColdStartRegressor(0).fit(data).score(table, table.y) > 0.9
 
 
 def test_validation_scores_the_targets_as_they_are():

@@ -10,6 +10,7 @@ from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.labels import class_ids
 from torch_geometric_cold.utils import require_memory
 
+from .slips import find_slips
 from .tasks import TASKS, Task
 
 #: The share of the labels that is held out when there is no `val_mask`.
@@ -18,9 +19,6 @@ HOLD_OUT = 0.1
 MIN_LABELS = 5
 #: More validation nodes than this would tell no more.
 MAX_HELD = 10_000
-#: One slip of the pen would own the squared error, and so few rows could teach
-#: nothing anyway. Any more targets that lie this far out are learned.
-SLIP_GAP, MAX_SLIPS = 10, 3
 #: Beyond this many deviations from zero, float32 keeps under two digits.
 MAX_OFFSET = 1e5
 
@@ -74,7 +72,7 @@ class Supervision:
         if task == 'multiclass':
             out.val &= torch.isin(y, classes)
         elif numeric:
-            train[_slips(y[:, 0], train)] = False
+            train[find_slips(graph, y[:, 0], train)] = False
             out.mean, out.std = float(y[train].mean()), float(y[train].std())
             if abs(out.mean) > MAX_OFFSET * out.std:
                 raise ValueError(
@@ -139,15 +137,6 @@ class Supervision:
                 f"'y' has the class {last}, but there are only {len(names)} "
                 f"'class_names'"
             )
-
-
-def _slips(y: Tensor, train: Tensor) -> Tensor:
-    """The nodes of the lone targets that are far beyond all the others."""
-    nodes = train.nonzero()[:, 0]
-    count = min(1 + len(nodes) // 100, MAX_SLIPS)
-    far, order = (y[nodes] - y[nodes].median()).abs().topk(count + 1)
-    gaps = ((far[:-1] > SLIP_GAP * far[1:]) & (far[1:] > 0)).nonzero()
-    return nodes[order[: int(gaps[-1]) + 1 if len(gaps) else 0]]
 
 
 def _numbers(graph: Graph, y: Tensor) -> Tensor:
