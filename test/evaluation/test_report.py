@@ -107,7 +107,8 @@ def test_rows_without_a_copy_are_scored_apart():
     once = books(600).assign(genre=rng.integers(2, size=600))
     table = pd.concat([once, once[:300], once[:300]], ignore_index=True)
     data = split(table, ['isbn', 'title'], label='genre')
-    report = cold_start_report(ColdStartClassifier(0).fit(data), data)
+    model = ColdStartClassifier(0).fit(data)
+    report = cold_start_report(model, data)
 
     test = table[data['item'].test_mask.numpy()]
     new = ~test.isbn.isin(table.isbn[data['item'].train_mask.numpy()])
@@ -116,8 +117,8 @@ def test_rows_without_a_copy_are_scored_apart():
     assert report.without_copies.model < 0.65 < 0.8 < report.groups['all'].model
     assert 'accuracy, without a copy' in str(report)
 
-    other = split(table, ['isbn', 'title'], seed=1, label='genre')
-    assert cold_start_report(quick(ColdStartClassifier).fit(data), other).copies
+    other = split(once[:300], ['isbn', 'title'], label='genre')
+    assert cold_start_report(model, other).copies > 40  # Of 60, by its record.
 
 
 def export(count, seed, values):
@@ -148,6 +149,23 @@ def test_row_numbers_count_as_ids_where_content_agrees_with_them():
     data['item'].x[data['item'].test_mask] += 1
     with pytest.raises(ValueError, match='was trained on'):
         cold_start_report(model, data)
+
+
+@pytest.mark.parametrize('id', [None, 'id'])
+@pytest.mark.parametrize('kept', [600, 500])
+def test_rows_that_differ_only_as_a_whole_are_known_again(id, kept):
+    table = export(600, 0, 200)
+    options = {'label': 'y', 'id': id, 'relations': ['b']}
+    model = quick(ColdStartClassifier).fit(split(table, ['a'], **options))
+    with pytest.raises(ValueError, match='was trained on'):
+        cold_start_report(model, split(table[:kept], ['a'], seed=1, **options))
+
+
+def test_close_timestamps_are_no_copies():
+    table = export(300, 0, 4).assign(a=lambda t: 1.7e9 + t.id / 2)
+    data = split(table, ['a'], label='y')
+    model = quick(ColdStartClassifier).fit(data)
+    assert cold_start_report(model, data).copies == 0
 
 
 @pytest.mark.parametrize('form', ['column', 'modality'])

@@ -17,11 +17,14 @@ from torch_geometric_cold.ops import stored_values
 from torch_geometric_cold.utils import blocks, scramble
 
 IDS = 'node_id'
+#: A hash of all of a row: its id, its modalities and its known relations.
+ROWS = 'rows'
 
 
 @dataclass
 class SeenRows:
-    """For each modality, and for ids, a sorted 32-bit hash of each row. It
+    """For each modality, for ids and for whole rows, a sorted 32-bit hash of
+    each row. It
     tells nothing of the rows' order or labels, but a guess at a row or an id
     can be checked against it.
     """
@@ -64,30 +67,38 @@ class SeenRows:
         known = [
             (self._count(name, values) > 0) | (values == 0)
             for name, values in hashes.items()
-            if name != IDS
+            if name not in (IDS, ROWS)
         ]
         return np.all(known, axis=0)
 
     def find(self, graph: Graph, nodes: Tensor) -> np.ndarray:
         """Which of some nodes were learned from, by id or by content.
 
-        Rows may be equal by chance. So content names a row only if one learned
-        row had it, and the rest of the graph has none that could be that one.
+        Rows may be equal by chance. So content counts only where the rest of
+        the graph has too few such rows to be the learned ones, and only if one
+        learned row had it or the graph holds all that were learned.
         """
-        hashes = hash_rows(graph, torch.arange(graph.num_nodes))
-        rest = ~index_to_mask(nodes, graph.num_nodes).numpy()
-        whole = self.has_content(hashes)
+        everyone = torch.arange(graph.num_nodes)
+        hashes = hash_rows(graph, everyone)
+        others = ~index_to_mask(nodes, graph.num_nodes).numpy()
+        rest = self.of({name: h[others] for name, h in hashes.items()})
+        whole, complete = (
+            self.has_content(hashes),
+            self.is_within(graph, everyone),
+        )
+        ids = hashes.pop(IDS, None)
         found, identified = np.zeros((2, graph.num_nodes), bool)
-        for name in graph.modalities:
-            values = hashes[name]
-            once = self._count(name, values) == 1
+        for name, values in hashes.items():
+            count = self._count(name, values)
             identifies = self._identifies(name)  # Whatever else was edited.
-            identified |= once & identifies
-            found |= (
-                once & ~np.isin(values, values[rest]) & (whole | identifies)
-            )
-        if IDS in hashes:
-            by_id = self._count(IDS, hashes[IDS]) > 0
+            identified |= (count == 1) & identifies
+            if name != ROWS or ids is None:
+                surplus = count > rest._count(name, values)
+                found |= (
+                    surplus & (complete | (count == 1)) & (whole | identifies)
+                )
+        if ids is not None:
+            by_id = self._count(IDS, ids) > 0
             # Each export may number its rows anew, so content must agree.
             agrees = 2 * identified[by_id].sum() > by_id.sum()
             found |= by_id & (agrees or not _are_row_numbers(graph.store[IDS]))
@@ -108,7 +119,7 @@ class SeenRows:
 def hash_rows(graph: Graph, nodes: Tensor) -> dict[str, np.ndarray]:
     """Returns some nodes' hashes, with zero for an absent row."""
     out = {
-        name: _hash_modality(m, nodes) for name, m in graph.modalities.items()
+        name: hash_modality(m, nodes) for name, m in graph.modalities.items()
     }
     ids: Any = graph.store.get(IDS)
     ids = ids.tolist() if hasattr(ids, 'tolist') else ids
@@ -123,7 +134,11 @@ def hash_rows(graph: Graph, nodes: Tensor) -> dict[str, np.ndarray]:
             crc32(str(ids[i]).encode(errors='replace')) for i in nodes.tolist()
         ]
         out[IDS] = np.array(codes, np.uint32).view(np.int32)
-    return out
+    relations = [m for m in graph.inputs.values() if m.relation is not None]
+    total = torch.zeros(len(nodes), dtype=torch.long)
+    for part in [*out.values(), *(hash_modality(m, nodes) for m in relations)]:
+        total = scramble(total + torch.from_numpy(part))
+    return out | {ROWS: (total >> 32).int().numpy()}
 
 
 def _are_row_numbers(ids: Any) -> bool:
@@ -133,15 +148,20 @@ def _are_row_numbers(ids: Any) -> bool:
     return short and min(map(int, texts)) < len(texts)
 
 
-def _hash_modality(modality: Modality, nodes: Tensor) -> np.ndarray:
-    """A sum over the non-zero cells, so that every layout gives one hash."""
+def hash_modality(
+    modality: Modality, nodes: Tensor, exact: bool = False
+) -> np.ndarray:
+    """A sum over the non-zero cells, so that every layout gives one hash. So
+    does every precision from float32 up, unless it is :obj:`exact`.
+    """
     total = torch.zeros(len(nodes), dtype=torch.long)
     for part in blocks(len(nodes), modality.row_size, 2**19):
         x = modality.rows(nodes[part], check=False)
-        value = (
-            stored_values(x).float().nan_to_num(-1e-38).add_(0.0)
-        )  # Or -0.0.
-        bits = value.view(torch.int32).long()
+        value = stored_values(x).to(torch.float64 if exact else torch.float32)
+        value = value.nan_to_num(-1e-38).add_(0.0)  # Or -0.0.
+        bits = value.view(torch.long if exact else torch.int32).long()
+        if exact:  # A product carries only the low bits into all the others.
+            bits = bits ^ (bits >> 32)
         if isinstance(x, Tensor):
             column = torch.arange(x.size(1), device=x.device)
             total[part] = bits.mul_(scramble(column + 1)).sum(1)

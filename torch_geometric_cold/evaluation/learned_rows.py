@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torch_geometric_cold.data import Graph
-from torch_geometric_cold.estimators.record import hash_rows
+from torch_geometric_cold.estimators.record import hash_modality, hash_rows
 
 
 def unseen_nodes(model: Any, graph: Graph, test: Tensor) -> Tensor:
@@ -44,10 +44,16 @@ def is_fitted_on(model: Any, graph: Graph) -> bool:
 
 def find_copies(model: Any, graph: Graph, test: Tensor) -> np.ndarray:
     """Which test nodes equal a training node in every modality."""
-    hashes = hash_rows(graph, torch.arange(graph.num_nodes))
-    rows = np.stack([hashes[name] for name in graph.modalities], axis=1)
+    nodes = torch.arange(graph.num_nodes)
+    rows = np.stack(
+        [
+            hash_modality(m, nodes, exact=True)
+            for m in graph.modalities.values()
+        ],
+        axis=1,
+    )
     kind = np.unique(rows, axis=0, return_inverse=True)[1].ravel()
     copied = np.isin(kind, kind[~graph.cpu_mask('cold_mask').numpy()])
     if not is_fitted_on(model, graph):
-        copied |= model.seen_.has_content(hashes)
+        copied |= model.seen_.has_content(hash_rows(graph, nodes))
     return copied[test.numpy()]
