@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -57,9 +59,9 @@ def test_renumbered_words_are_learned_anew():
     assert model.fit(new).score(test) > 0.97
 
 
-def waves(low, high, seed):
+def waves(low, high, seed, count=1500):
     rng = np.random.default_rng(seed)
-    x, b = rng.uniform(low, high, 1500), rng.normal(size=1500)
+    x, b = rng.uniform(low, high, count), rng.normal(size=count)
     table = pd.DataFrame({'x': x, 'b': b, 'y': np.sin(x) + 0.3 * b})
     return from_table(table, ['x', 'b'], target='y')
 
@@ -145,13 +147,26 @@ def test_another_relation_is_refused(kind):
         model.fit(shops(0, 0, relations=[]))
 
 
-def test_one_that_a_fresh_fit_beats_is_refused_and_changes_nothing():
-    old, new = waves(0, 1000, 0), waves(0, 10, 1)  # Now all in one bin.
+def test_a_gap_between_learned_ranges_is_filled():
+    model = ColdStartRegressor(0, warm_start=True, epochs=25)
+    for seed, span in enumerate([(0, 10), (30, 40), (15, 25)]):
+        model = copy.deepcopy(model.fit(waves(*span, seed)))
+    assert model.score(waves(15, 25, 9)) > 0.97
+
+
+def test_a_handful_of_rows_does_not_undo_the_old_ones():
+    model = ColdStartRegressor(0, warm_start=True).fit(waves(0, 10, 0))
+    assert model.fit(waves(0, 10, 1, 12)).score(waves(0, 10, 2)) > 0.95
+
+
+def test_one_that_a_fresh_fit_beats_is_refused_and_changes_nothing(tmp_path):
+    old, new = waves(5, 5, 0), waves(1, 11, 1)  # A constant is no measurement.
     model = ColdStartRegressor(0, warm_start=True).fit(old)
     before = model.predict(new)
     with pytest.raises(ValueError, match='and a fresh fit 0.9'):
-        model.fit(new)
+        model.fit(new, checkpoint=tmp_path / 'fit.pt')
     assert torch.equal(model.predict(new), before)
+    assert not (tmp_path / 'fit.pt').exists()
 
 
 def test_an_interrupted_warm_start_resumes_exactly(kind, tmp_path):

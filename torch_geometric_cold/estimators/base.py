@@ -25,7 +25,7 @@ from torch_geometric_cold.training.loop import (
     Record,
     train,
 )
-from torch_geometric_cold.training.recipe import Recipe
+from torch_geometric_cold.training.recipe import SMALL_BATCH, Recipe
 from torch_geometric_cold.training.runtime import (
     Runtime,
     is_writer,
@@ -113,16 +113,21 @@ class ColdStartEstimator(BaseEstimator, ABC):
             job = Job(graph, checked_cold_mask(graph), recipe, runtime, earlier)
             if earlier is not None:
                 self._check_warm_start(job)
+                # Too few rows for a batch would undo what many have taught.
+                share = min(int((~job.cold).sum()) / SMALL_BATCH, 1)
+                recipe = replace(recipe, lr=share * recipe.lr)
             prepared = self._prepare_once(job, saved)
             objective = self._objective(job, prepared)
             trained = Rehearsal(objective) if earlier else objective
             history = train(
                 trained, recipe, prepared.schedule, runtime, saved, callback
             )
-            if earlier is not None:
-                self._accept_warm_start(job, prepared, history)
             network = self._finish_once(job, prepared, objective)
             seen = SeenRows.of(hash_rows(graph, prepared.read.nonzero()[:, 0]))
+        if saved is not None:  # The others wait, or their next fit may find it.
+            runtime.on_first(saved.remove)
+        if earlier is not None:
+            self._accept_warm_start(job, prepared, history)
 
         # Only now, since a fit that fails must leave the last model in place.
         self._set_fitted(
@@ -140,8 +145,6 @@ class ColdStartEstimator(BaseEstimator, ABC):
                 for name, modality in graph.modalities.items()
             },
         )
-        if saved is not None:  # The others wait, or their next fit may find it.
-            runtime.on_first(saved.remove)
         return self
 
     @property

@@ -33,8 +33,8 @@ def extended_config(
     """
     if warm.inputs.keys() != network.encoders.keys():
         raise ValueError(
-            f"'warm_start' needs all of the modalities and relations "
-            f"{list(network.encoders)}, and no others (got "
+            f"'warm_start' needs values in all of the modalities and relations "
+            f"{list(network.encoders)}, and in no others (got values in "
             f"{list(warm.inputs)}). Fit with 'warm_start=False'"
         )
     config, encoders = copy.deepcopy(move_all(network.config(), 'cpu')), []

@@ -12,11 +12,12 @@ from torch import Tensor
 from torch_geometric_cold.ops import Matrix, SparseMatrix, map_values
 from torch_geometric_cold.utils.buffers import Buffers
 
-from .profile import MANY, TAIL, fit_knots, quantiles
+from .profile import MANY, fit_knots, quantiles
 
 #: A flag's step, where a measurement has unit variance. A one-hot category then
 #: weighs as much as two measurements, however many values it has.
 FLAG = math.sqrt(2)
+BINS = 8
 #: The share of a measurement's variance that goes to its bins.
 BIN_SHARE = 0.5
 #: Standard scores are clipped here.
@@ -88,35 +89,43 @@ class Measurements(Buffers):
         knots = self.knots + self.center[:, None]
         return bool((((knots.float() - knots) * self.slope).abs() > 1e-4).any())
 
-    def extended(self, rows: np.ndarray, bins: int = 8) -> 'Measurements':
-        """Takes columns as sorted rows, and returns a copy with further bins
-        for their values beyond the range. Within the range, those give zeros.
+    def extended(self, rows: np.ndarray) -> 'Measurements':
+        """Takes columns as sorted rows, and returns a copy that also has each
+        bin of a fresh fit which reaches beyond its own, or is far narrower.
+        Those are twice as fine as usual, since they have no score beside them.
         """
-        state = {key: value.numpy() for key, value in self.tensors().items()}
-        old, knots = self.start.size(1), self.knots.cpu().numpy()
-        low, high = ends = np.zeros((2, len(self.center), 1))
-        found = quantiles(rows, [TAIL, 1 - TAIL]) - state['center'][: len(rows)]
-        ends[:, : len(rows), 0] = np.nan_to_num(found)
-        step, steps = (high - low) / bins, (high - low) / bins * np.arange(bins)
-        up = np.maximum(low, knots.max((0, 2))[:, None]) + steps
-        down = np.minimum(high, knots.min((0, 2))[:, None]) - steps
-        width = np.c_[
-            step * (up + step / 10 < high), -step * (down - step / 10 > low)
-        ]
-        start = np.where(width, np.c_[up, down], 0)[:, width.any(0)]
-        width = width[:, width.any(0)]
-        (column, place), extra = width.nonzero(), width.shape[1]
+        old, (count, size) = Measurements(**self.tensors()), self.start.shape
+        empty = np.full((count - len(rows), rows.shape[1]), np.nan)  # Lengths.
+        fresh = self.fit(np.r_[rows, empty], np.ones(count), 2 * BINS)
+        low, high = fresh.knots + (fresh.center.double() - old.center)[:, None]
+        inner = torch.stack([low.lerp(high, 0.1), low.lerp(high, 0.9)])
+        ramps = (inner[..., None] - old.start[:, None]) * old.slope[:, None]
+        fine = 8 * old.slope[:, None].abs() >= fresh.slope[..., None]
+        new = ~((ramps >= 0) & (ramps <= 1) & fine).any(3).all(0)
+        # Ramps rise away from the centre, and from where the old range ends.
+        least, most = (
+            old.knots.amin((0, 2))[:, None],
+            old.knots.amax((0, 2))[:, None],
+        )
+        low = torch.where((low < most) & (most < inner[1]), most, low)
+        high = torch.where((inner[0] < least) & (least < high), least, high)
+        start, end = low.where(low >= 0, high), high.where(low >= 0, low)
+        start, slope = (
+            x.where(new & (fresh.slope > 0), 0)[:, new.any(0)]
+            for x in (start, 1 / (end - start))
+        )
+        (column, place), extra = slope.nonzero().t(), slope.size(1)
         # `kept` counts through each column's bins and then its empty flag.
-        kept = state['kept'] + (state['kept'] + 1) // (old + 1) * extra
-        height = state['rise'].sum(1).max() / 2
+        kept = old.kept + (old.kept + 1) // (size + 1) * extra
+        height = float(old.rise.sum(1).max()) / 2
         return Measurements(
-            center=state['center'],
-            start=np.c_[state['start'], start],
-            slope=np.c_[state['slope'], 1 / np.where(width, width, np.inf)],
-            mean=np.insert(state['mean'], [old] * extra, 0, axis=1),
-            rise=np.c_[state['rise'], 0 * width],
-            kept=np.r_[kept, column * (old + extra + 1) + old + place],
-            detail=np.r_[state['detail'], np.full(len(place), height)],
+            center=old.center,
+            start=torch.cat([old.start, start], dim=1),
+            slope=torch.cat([old.slope, slope], dim=1),
+            mean=np.insert(old.mean.numpy(), [size] * extra, 0, axis=1),
+            rise=F.pad(old.rise, (0, extra)),
+            kept=torch.cat([kept, column * (size + extra + 1) + size + place]),
+            detail=F.pad(old.detail, (0, len(place)), value=height),
         )
 
     def forward(self, x: Tensor) -> Tensor:

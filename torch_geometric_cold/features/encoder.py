@@ -18,7 +18,7 @@ from torch_geometric_cold.ops import (
 )
 from torch_geometric_cold.utils.buffers import Buffers
 
-from .blocks import FLAG, Bag, Embedding, Measurements, zero_nan
+from .blocks import BINS, FLAG, Bag, Embedding, Measurements, zero_nan
 from .profile import MANY, assign_columns, sorted_columns
 
 #: A bag's length weighs this much beside its words: enough to be learned from,
@@ -56,7 +56,7 @@ class FeatureEncoder(torch.nn.Module):
 
     @classmethod
     def fit(
-        cls, x: Any, bins: int = 8, max_words: int | None = None
+        cls, x: Any, bins: int = BINS, max_words: int | None = None
     ) -> 'FeatureEncoder':
         """Learns from training rows. Leave cold nodes out of them.
 
@@ -144,7 +144,7 @@ class FeatureEncoder(torch.nn.Module):
         config = self.config()
         if 'measurements' in self.blocks:
             values = self._select(x.to(self.device), 'measurements')
-            rows = np.sort(to_numpy(values).T)
+            rows = np.sort(to_numpy(values).T.astype(float))
             block = self.blocks['measurements'].extended(rows)
             config['blocks']['measurements'] = block.tensors()
         rows, ids = _occupied(x)

@@ -7,6 +7,7 @@ from torch_geometric_cold.utils import require_at_least, require_share
 
 #: A tiny graph reaches its steps only by this many epochs, which is plenty.
 MAX_EPOCHS = 300
+SMALL_BATCH = 256
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +72,7 @@ class Recipe:
 
     def schedule(self, num_nodes: int) -> 'Schedule':
         # Larger graphs take larger batches, to keep an epoch near 256 steps.
-        size = self.batch_size or min(max(num_nodes // 256, 256), 2048)
+        size = self.batch_size or min(max(num_nodes // 256, SMALL_BATCH), 2048)
         steps = math.ceil(num_nodes / size)
         epochs = self.epochs
         if epochs is None:

@@ -41,6 +41,8 @@ NOISE = 'dropout', 'input_dropout', 'modality_dropout'
 MAX_VALIDATION = 5000
 #: How far a warm start's validation score may lie below a fresh fit's.
 MAX_GAP = 0.02
+#: On fewer nodes the variance that a score divides by is itself mostly noise.
+MIN_VALIDATION = 20
 
 
 class Outputs(NamedTuple):
@@ -225,13 +227,16 @@ class SupervisedEstimator(ColdStartEstimator):
         self, job: Job, prepared: Prepared, history: list[Record]
     ) -> None:
         """Refuses one that validates clearly worse than a fresh fit."""
-        fresh = clone(self).set_params(warm_start=False, seed=job.runtime.seed)
-        fresh.class_weight = None  # Which may name absent classes.
+        if (count := len(prepared.targets['val_nodes'])) < MIN_VALIDATION:
+            return
+        unweighted = dict.fromkeys({'class_weight'} & vars(self).keys())
+        fresh = clone(self).set_params(  # Weights may name absent classes.
+            warm_start=False, seed=job.runtime.seed, **unweighted
+        )
         ours, theirs = (
             max(record.get('val_score', 0.0) for record in records)
             for records in (history, fresh.fit(job.graph).history_)
         )
-        count = len(prepared.targets['val_nodes']) + 1
         chance = 2 * (abs(1 - ours) / count) ** 0.5  # Two standard errors.
         if theirs - ours > max(MAX_GAP, chance):
             raise ValueError(
@@ -244,7 +249,7 @@ class SupervisedEstimator(ColdStartEstimator):
     ) -> tuple[SupervisedNetwork, Tokens]:
         recipe, generator = job.recipe, job.runtime.generator(INITIALIZE)
         if job.earlier:
-            if job.earlier.task is not labels.task:
+            if job.earlier.task.name != labels.task.name:
                 raise ValueError(
                     f"'warm_start' cannot go from a {job.earlier.task.name} "
                     f"'y' to a {labels.task.name} one. Fit with "
