@@ -117,7 +117,9 @@ def test_rows_without_a_copy_are_scored_apart():
     assert report.without_copies.model < 0.65 < 0.8 < report.groups['all'].model
     assert 'accuracy, without a copy' in str(report)
 
-    other = split(once[:300], ['isbn', 'title'], label='genre')
+    other = split(
+        once[:300], ['isbn', 'title'], label='genre', kinds=model.column_kinds_
+    )
     assert cold_start_report(model, other).copies > 40  # Of 60, by its record.
 
 
