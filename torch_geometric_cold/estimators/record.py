@@ -24,9 +24,8 @@ ROWS = 'rows'
 @dataclass
 class SeenRows:
     """For each modality, for ids and for whole rows, a sorted 32-bit hash of
-    each row. It
-    tells nothing of the rows' order or labels, but a guess at a row or an id
-    can be checked against it.
+    each row. It tells nothing of the rows' order or labels, but a guess at a
+    row or an id can be checked against it.
     """
 
     hashes: dict[str, Tensor]

@@ -103,10 +103,8 @@ class Measurements(Buffers):
         fine = 8 * old.slope[:, None].abs() >= fresh.slope[..., None]
         new = ~((ramps >= 0) & (ramps <= 1) & fine).any(3).all(0)
         # Ramps rise away from the centre, and from where the old range ends.
-        least, most = (
-            old.knots.amin((0, 2))[:, None],
-            old.knots.amax((0, 2))[:, None],
-        )
+        least = old.knots.amin((0, 2))[:, None]
+        most = old.knots.amax((0, 2))[:, None]
         low = torch.where((low < most) & (most < inner[1]), most, low)
         high = torch.where((inner[0] < least) & (least < high), least, high)
         start, end = low.where(low >= 0, high), high.where(low >= 0, low)
