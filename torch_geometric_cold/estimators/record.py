@@ -50,14 +50,13 @@ class SeenRows:
             out[name] = torch.from_numpy(np.sort(np.r_[old, extra]))
         return SeenRows(out)
 
-    def is_within(self, graph: Graph, nodes: Tensor) -> bool:
-        """Whether some nodes account for all the content on record."""
-        theirs = self.of(hash_rows(graph, nodes))
+    def is_within(self, hashes: Mapping[str, np.ndarray]) -> bool:
+        """Whether some rows account for all the content on record."""
+        theirs = self.of(hashes)
+        mine = {name: h.numpy() for name, h in self.hashes.items()}
         return all(
-            (
-                theirs._count(name, h.numpy()) >= self._count(name, h.numpy())
-            ).all()
-            for name, h in self.hashes.items()
+            (theirs._count(name, h) >= self._count(name, h)).all()
+            for name, h in mine.items()
             if name != IDS
         )
 
@@ -77,14 +76,10 @@ class SeenRows:
         the graph has too few such rows to be the learned ones, and only if one
         learned row had it or the graph holds all that were learned.
         """
-        everyone = torch.arange(graph.num_nodes)
-        hashes = hash_rows(graph, everyone)
+        hashes = hash_rows(graph, torch.arange(graph.num_nodes))
         others = ~index_to_mask(nodes, graph.num_nodes).numpy()
         rest = self.of({name: h[others] for name, h in hashes.items()})
-        whole, complete = (
-            self.has_content(hashes),
-            self.is_within(graph, everyone),
-        )
+        whole, complete = (self.has_content(hashes), self.is_within(hashes))
         ids = hashes.pop(IDS, None)
         found, identified = np.zeros((2, graph.num_nodes), bool)
         for name, values in hashes.items():

@@ -20,7 +20,8 @@ from torch_geometric_cold.utils.files import (
 
 from .migration import from_version_1
 
-#: Version 3 allows tokenizers without neighbour tokens, and is otherwise 2.
+#: Version 3 only adds to 2: tokenizers without neighbour tokens, and a hash of
+#: each whole row.
 FORMAT_VERSION = 3
 TENSOR = '__tensor__'
 

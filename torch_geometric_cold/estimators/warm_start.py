@@ -71,7 +71,6 @@ class Rehearsal(Objective):
         super().__init__()
         self.objective, self.nodes = objective, objective.nodes
         self.network = objective.network
-        self.earlier = copy.deepcopy(self.network).eval().requires_grad_(False)
         #: For a bag, each absent word's share of all words, summed up.
         self.chances: dict[int, Tensor] = {}
         for i, modality in enumerate(objective.modalities):
@@ -80,6 +79,9 @@ class Rehearsal(Objective):
                 share = share * (modality.word_counts() == 0)
                 if bool(share.any()):
                     self.chances[i] = share.cumsum(0).to(self.network.device)
+        if self.chances:
+            self.earlier = copy.deepcopy(self.network).eval()
+            self.earlier.requires_grad_(False)
 
     def validate(self) -> Record:
         return self.objective.validate()

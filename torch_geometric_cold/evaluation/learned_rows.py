@@ -39,7 +39,7 @@ def unseen_nodes(model: Any, graph: Graph, test: Tensor) -> Tensor:
 def is_fitted_on(model: Any, graph: Graph) -> bool:
     """Whether the model has read no rows but this graph's."""
     read = ~graph.cpu_mask('cold_mask') | graph.cpu_mask('val_mask')
-    return model.seen_.is_within(graph, read.nonzero()[:, 0])
+    return model.seen_.is_within(hash_rows(graph, read.nonzero()[:, 0]))
 
 
 def find_copies(model: Any, graph: Graph, test: Tensor) -> np.ndarray:

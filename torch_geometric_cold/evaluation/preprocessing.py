@@ -60,9 +60,8 @@ class Preprocessor:
             self.scale = make_pipeline(
                 *[quantiles][wide:], impute, StandardScaler()
             ).fit(dense)
-            if (
-                not wide
-            ):  # Ranks end with the training values, and trends don't.
+            # Ranks end with the training values, and a trend does not.
+            if not wide:
                 steps = clone(impute), StandardScaler()
                 self.standardize = make_pipeline(*steps).fit(dense)
             if dense.shape[1] > TREE_COLUMNS[0] < len(dense):

@@ -17,6 +17,7 @@ from .profile import MANY, fit_knots, quantiles
 #: A flag's step, where a measurement has unit variance. A one-hot category then
 #: weighs as much as two measurements, however many values it has.
 FLAG = math.sqrt(2)
+#: The most quantile bins that a fit gives a measurement by default.
 BINS = 8
 #: The share of a measurement's variance that goes to its bins.
 BIN_SHARE = 0.5

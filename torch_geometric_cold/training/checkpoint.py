@@ -3,8 +3,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
+from torch_geometric_cold.data.arrays import to_numpy
 from torch_geometric_cold.utils.files import (
     PathLike,
     load_tensors,
@@ -17,7 +19,7 @@ from .runtime import is_writer
 def fingerprint(tensors: Iterable[Tensor]) -> str:
     digest = hashlib.sha256()
     for tensor in tensors:
-        digest.update(tensor.detach().cpu().contiguous().numpy().data)
+        digest.update(np.ascontiguousarray(to_numpy(tensor)).data)
     return digest.hexdigest()
 
 

@@ -140,8 +140,9 @@ class SupervisedEstimator(ColdStartEstimator):
         return graph
 
     def _data_tensors(self, job: Job) -> list[Tensor]:
-        labels = Supervision.read(job.graph, job.cold, self._numeric)
-        return [*super()._data_tensors(job), labels.y, labels.train, labels.val]
+        masks = (job.graph.mask(f'{p}_mask') for p in ('train', 'val', 'test'))
+        labels = [x for x in (job.graph.y, *masks) if x is not None]
+        return super()._data_tensors(job) + labels
 
     def _prepare(self, job: Job) -> Prepared:
         recipe, generator = job.recipe, job.runtime.generator(PREPARE)
