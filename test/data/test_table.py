@@ -7,7 +7,7 @@ import torch
 
 from helpers import BOOK_FEATURES, assert_same_graph, books
 from torch_geometric_cold.data import Graph, from_table, load_graph, save_graph
-from torch_geometric_cold.data.cells import words
+from torch_geometric_cold.data.tables.cells import words
 from torch_geometric_cold.transforms import ColdStartSplit
 
 

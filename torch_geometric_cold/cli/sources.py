@@ -4,7 +4,8 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from torch_geometric_cold.data import Graph, cells, from_table
+from torch_geometric_cold.data import Graph, from_table
+from torch_geometric_cold.data.tables import cells
 from torch_geometric_cold.datasets import load_dataset, synthetic_graph
 from torch_geometric_cold.transforms import ColdStartSplit, HideModalities
 

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from torch_geometric_cold.data import cells
+from torch_geometric_cold.data.tables import cells
 from torch_geometric_cold.utils.files import atomic_write
 
 if TYPE_CHECKING:

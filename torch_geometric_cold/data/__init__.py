@@ -2,6 +2,6 @@
 
 from .files import load_graph, save_graph
 from .graph import Graph
-from .table import from_table
+from .tables.build import from_table
 
 __all__ = ['Graph', 'from_table', 'load_graph', 'save_graph']

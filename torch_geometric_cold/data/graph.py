@@ -16,7 +16,7 @@ from .labels import (
     read_y,
 )
 from .nodes import AnyData, count_nodes, node_store, target_type
-from .schema import TableSchema
+from .tables.schema import TableSchema
 from .views import PROXIMITY_MARK, Metapath, Step, build_views, read_views
 
 

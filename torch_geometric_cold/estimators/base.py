@@ -15,7 +15,7 @@ from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.graph import as_graph
 from torch_geometric_cold.data.leaks import checked_cold_mask
 from torch_geometric_cold.data.nodes import AnyData
-from torch_geometric_cold.data.schema import TableSchema
+from torch_geometric_cold.data.tables.schema import TableSchema
 from torch_geometric_cold.data.views import Metapath
 from torch_geometric_cold.ops import View
 from torch_geometric_cold.training.checkpoint import Checkpoint, fingerprint

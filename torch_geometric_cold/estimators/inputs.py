@@ -19,13 +19,13 @@ from torch_geometric_cold.data.features import (
     read_mask,
     read_modalities,
 )
-from torch_geometric_cold.data.frames import (
+from torch_geometric_cold.data.tables.frames import (
     Table,
     is_frame,
     pandas_index,
     require_one_index,
 )
-from torch_geometric_cold.data.schema import TableSchema
+from torch_geometric_cold.data.tables.schema import TableSchema
 
 
 @dataclass

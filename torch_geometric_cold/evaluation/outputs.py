@@ -11,8 +11,8 @@ from torch_geometric.data import Data
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.arrays import to_numpy
 from torch_geometric_cold.data.features import MISSING
-from torch_geometric_cold.data.schema import SCHEMA
 from torch_geometric_cold.data.subgraph import Subgraph
+from torch_geometric_cold.data.tables.schema import SCHEMA
 
 from .baseline import FeaturesOnlyClassifier, FeaturesOnlyRegressor
 from .learned_rows import is_fitted_on

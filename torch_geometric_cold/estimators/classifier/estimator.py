@@ -9,8 +9,8 @@ from sklearn.utils import Tags
 from torch import Tensor
 
 from torch_geometric_cold.data import Graph
-from torch_geometric_cold.data.schema import TableSchema
-from torch_geometric_cold.data.table_labels import number_classes, read_tags
+from torch_geometric_cold.data.tables.labels import number_classes, read_tags
+from torch_geometric_cold.data.tables.schema import TableSchema
 from torch_geometric_cold.data.views import Metapath
 from torch_geometric_cold.estimators.job import Job
 from torch_geometric_cold.estimators.storage import to_json

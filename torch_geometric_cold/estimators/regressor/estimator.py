@@ -7,8 +7,8 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from torch import Tensor
 
-from torch_geometric_cold.data.cells import to_number
-from torch_geometric_cold.data.frames import convert_cells
+from torch_geometric_cold.data.tables.cells import to_number
+from torch_geometric_cold.data.tables.frames import convert_cells
 from torch_geometric_cold.estimators.job import Job
 from torch_geometric_cold.estimators.supervised.estimator import (
     Outputs,

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.arrays import as_tensor, to_numpy
-from torch_geometric_cold.data.cells import clean
 from torch_geometric_cold.data.labels import labelled_mask, read_y
 from torch_geometric_cold.data.subgraph import Subgraph
+from torch_geometric_cold.data.tables.cells import clean
 from torch_geometric_cold.data.views import Metapath
 from torch_geometric_cold.estimators.base import ColdStartEstimator
 from torch_geometric_cold.estimators.inputs import Nodes

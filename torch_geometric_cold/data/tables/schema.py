@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
+from torch_geometric_cold.data.features import RELATION, Modality
 from torch_geometric_cold.ops import SparseMatrix
 
 from .columns import hashed_matrix, numbers
-from .features import RELATION, Modality
 from .frames import Table
 
 #: The attribute under which a graph keeps its table's schema, as JSON.

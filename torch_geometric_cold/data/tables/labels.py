@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_geometric_cold.data.labels import plain_scalar
+
 from . import cells
 from .frames import Table
-from .labels import plain_scalar
 
 #: Up to this many distinct values are believed to be classes.
 FEW_CLASSES = 20

@@ -8,13 +8,8 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 from torch_geometric.utils import coalesce, to_undirected
 
-from torch_geometric_cold.ops import SparseMatrix
-from torch_geometric_cold.utils import require_choice
-
-from . import cells
-from .arrays import as_tensor
-from .columns import KINDS, infer_kind
-from .features import (
+from torch_geometric_cold.data.arrays import as_tensor
+from torch_geometric_cold.data.features import (
     COLUMNS,
     MISSING,
     Modality,
@@ -22,10 +17,15 @@ from .features import (
     modality_key,
     modality_names,
 )
+from torch_geometric_cold.data.labels import plain_scalar
+from torch_geometric_cold.ops import SparseMatrix
+from torch_geometric_cold.utils import require_choice
+
+from . import cells
+from .columns import KINDS, infer_kind
 from .frames import Table, convert_cells, pandas_index, require_one_index
-from .labels import plain_scalar
+from .labels import read_labels
 from .schema import SCHEMA, TableSchema
-from .table_labels import read_labels
 
 Columns = str | Sequence[str]
 

@@ -1,0 +1,1 @@
+"""Turns tables into graphs, and new rows into a model's inputs."""
