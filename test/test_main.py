@@ -1,15 +1,18 @@
+import io
 import json
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
-from helpers import BOOK_FEATURES, books, python, whole_graph
+from helpers import BOOK_FEATURES, books, python, quick, whole_graph
 from torch_geometric_cold import ColdStartClassifier, ColdStartEmbedder
 from torch_geometric_cold.__main__ import main
+from torch_geometric_cold.cli.sources import _typed_labels
 from torch_geometric_cold.cli.table_files import read_table
-from torch_geometric_cold.data import save_graph
+from torch_geometric_cold.data import Graph, from_table, save_graph
 from torch_geometric_cold.datasets import load_dataset
 from torch_geometric_cold.evaluation import (
     FeaturesOnlyClassifier,
@@ -147,7 +150,7 @@ def test_numbers_and_links_from_a_table(tmp_path, monkeypatch):
     'text',
     [
         'id,name\n007,"Lee, Ann"\nNA,\n',
-        '\ufeffid;name\r\n007;Lee, Ann\r\n;\r\nNA;NULL\r\n',
+        '\ufeffid;name\r\n007;Lee, Ann\r\n;\r\nNA;\r\n',
         'Export of May\n\n ID \tName\t\n007\tLee, Ann\t\nNA\t\t\n',
     ],
 )
@@ -156,7 +159,7 @@ def test_a_csv_as_people_save_it(text, tmp_path):
     table = read_table(tmp_path / 'table.csv', ['id', 'name'], 'utf-8-sig')
     assert table.to_dict('list') == {
         'id': ['007', 'NA'],
-        'name': ['Lee, Ann', None],
+        'name': ['Lee, Ann', ''],
     }
 
 
@@ -174,6 +177,134 @@ def test_a_broken_csv_names_its_fault(content, message, tmp_path):
     (tmp_path / 'table.csv').write_bytes(content)
     with pytest.raises(ValueError, match=message):
         read_table(tmp_path / 'table.csv', ['id', 'name'], 'utf-8-sig')
+
+
+def read(path, content, names=('id', 'name')):
+    path.write_text(content)
+    return read_table(path, names, 'utf-8').to_numpy().tolist()
+
+
+def test_stray_quotes_broken_headers_and_json(tmp_path):
+    rows = [['1', '"Weird'], ['2', 'b'], ['3', '12"'], ['4', 'say "hi"']]
+    text = 'id\tname\n1\t"Weird\n2\tb\n3\t12"\n4\t"say ""hi"""\n'
+    assert read(tmp_path / 'a.tsv', text) == rows
+    assert read(tmp_path / 'a.tsv', 'id\tname\n1\t"a\nb"\n') == [['1', 'a\nb']]
+    text = 'id,"Full\nname"\n1,a\n'
+    assert read(tmp_path / 'a.csv', text, ['id', 'full name']) == [['1', 'a']]
+    text = (
+        '{"id": 9007199254740993, "name": ["a"]}\n\n{"name": "b", "id": null}'
+    )
+    assert read(tmp_path / 'a.jsonl', text) == [[2**53 + 1, ['a']], [None, 'b']]
+    for name, message in (
+        ('a.xlsx', 'Excel'),
+        ('a.json', 'line 1: JSON Lines'),
+    ):
+        with pytest.raises(ValueError, match=message):
+            read(tmp_path / name, '[{"id": 1}]')
+
+
+def test_a_folder_of_parquet_parts(tmp_path):
+    for year, name, ids in (
+        (2023, None, range(1, 3)),
+        (2024, 'b', range(3, 4)),
+    ):
+        (folder := tmp_path / f'year={year}').mkdir()
+        part = pd.DataFrame({'name': name}, pd.Index(ids, name='id'))
+        part.to_parquet(folder / 'part.parquet')
+    table = read_table(tmp_path, ['id', 'year'], 'utf-8').fillna('')
+    assert table[['id', 'year', 'name']].to_numpy().tolist() == [
+        [1, '2023', ''],
+        [2, '2023', ''],
+        [3, '2024', 'b'],
+    ]
+
+
+def test_the_saved_model_has_learned_from_every_row(tmp_path, capsys):
+    table = books(200).assign(version=['3.1', '3.10'] * 100)
+    table['tags'] = table.tags.str.join(',')
+    (folder := tmp_path / 'books').mkdir()
+    table[:90].to_parquet(folder / '0.parquet')
+    table[90:].to_parquet(folder / '1.parquet')
+    options = '--label version --time published --separator tags=, --id isbn'
+    scores(tmp_path, folder, '--features', 'price', 'tags', *options.split())
+    assert '40 are held out as cold, and 160 give' in capsys.readouterr().out
+    model = ColdStartClassifier.load(tmp_path / 'classifier.pt')
+    assert model.class_names_ == ['3.1', '3.10']
+    assert model.column_kinds_ == {'price': 'number', 'tags': 'list'}
+    data = from_table(
+        table, ['price', 'tags'], id='isbn', kinds=model.column_kinds_
+    )
+    assert model.seen_.find(Graph(data), torch.arange(200)).all()
+
+
+def test_text_labels_become_numbers_only_if_nothing_is_lost():
+    for cells, expected in (
+        (['1', '2.0', 'NA', '-0.5'], [1, 2, None, -0.5]),
+        (['3.1', '3.10'], ['3.1', '3.10']),
+        (['01', '2'], ['01', '2']),
+    ):
+        assert list(_typed_labels(pd.Series(cells, dtype=object))) == expected
+
+
+@pytest.fixture
+def saved(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr('torch_geometric_cold.cli.table_files.BATCH_SIZE', 2)
+    data = from_table(books(100), ['title', 'price'], label='genre')
+    (model := quick(ColdStartClassifier).fit(data)).save('model.pt')
+    return model
+
+
+@pytest.mark.parametrize('suffix', ['csv', 'parquet'])
+def test_predict_streams_one_answer_for_each_record(suffix, saved, monkeypatch):
+    Path('new.csv').write_text(
+        'title,price\nw1,1\n,\ntitle,price\n\nw2,2\nTotal,3\n'
+    )
+    expected = saved.predict_proba(
+        pd.DataFrame(
+            {
+                'title': ['w1', '', '', 'w2', 'Total'],
+                'price': [1, None, None, 2, 3],
+            }
+        )
+    )
+    sizes, predict = [], ColdStartClassifier.predict_frame
+    monkeypatch.setattr(
+        ColdStartClassifier,
+        'predict_frame',
+        lambda self, rows: sizes.append(len(rows)) or predict(self, rows),
+    )
+    main(f'predict model.pt new.csv --out found.{suffix}'.split())
+    found = getattr(pd, f'read_{suffix}')(f'found.{suffix}')
+    assert found.row.tolist() == [1, 2, 3, 4, 5] and sizes == [2, 2, 1]
+    np.testing.assert_allclose(found.filter(like='p('), expected, atol=1e-5)
+
+
+def test_a_bad_cell_is_named_and_leaves_the_old_answers(saved):
+    Path('new.csv').write_text('title;price\na;1\nb;2\nc;3,5\n')
+    Path('found.csv').write_text('old')
+    command = 'predict model.pt new.csv --out found.csv'.split()
+    with pytest.raises(
+        SystemExit, match="record 3: the column 'price' has '3,5'"
+    ):
+        main(command)
+    assert Path('found.csv').read_text() == 'old'
+    main([*command, '--formats', 'price=,'])
+    assert len(pd.read_csv('found.csv')) == 3
+
+
+def test_links_are_refused_before_any_fit_on_any_terminal(
+    tmp_path, monkeypatch
+):
+    stdout = io.TextIOWrapper(io.BytesIO(), 'cp1252')
+    monkeypatch.setattr('sys.stdout', stdout)
+    books(100).rename(columns={'price': '价格'}).to_csv(tmp_path / 'a.csv')
+    command = [f'{tmp_path}/a.csv', '--features', '价格']
+    with pytest.raises(SystemExit, match="'--links' needs.*'--relations'"):
+        main([*command, '--links'])
+    assert stdout.buffer.getvalue() == b''
+    main(command)
+    assert rb'\u4ef7\u683c (number)' in stdout.buffer.getvalue()
 
 
 def test_acm(real_data):

@@ -7,7 +7,7 @@ import torch
 
 from helpers import BOOK_FEATURES, assert_same_graph, books
 from torch_geometric_cold.data import Graph, from_table, load_graph, save_graph
-from torch_geometric_cold.data.tables.cells import words
+from torch_geometric_cold.data.tables.words import words
 from torch_geometric_cold.transforms import ColdStartSplit
 
 
@@ -232,10 +232,17 @@ def test_kinds_are_inferred(cells, kind):
 @pytest.mark.parametrize(
     'cells, message',
     [
-        (['1,234', '5', '7'], "position 0, has '1,234'"),
-        (['$5', '$7.50', '$1'], 'without units'),
+        (['1,234', '5', '7'], "'1,234'.*decimal mark.*formats="),
+        (['950', '1.250'], "'1.250'.*decimal mark.*formats="),
+        (['$5', '$7.50', '€1'], "position 2, has '€1'"),
+        (['1234567890'] * 9 + ['123456789X'], 'position 9.*kinds='),
+        (['25/12/2016', '12/26/2016'], "position 1, has '12/26/2016'"),
+        (['2023-02-28', '2023-02-30'], "position 1, has '2023-02-30'"),
+        (['[0.5, 1.5]'] * 9 + ['[0.5]'], 'position 9, has 1 numbers'),
+        (['[0.5 1.5 ... 2.5]'], "position 0, has '...'"),
+        (['[3, 5]', '[7, 2]'], 'amounts or ids.*kinds='),
         ([1, 2, 3, 4, 'l2'], "position 4, has 'l2'"),
-        (['01/02/2024', '03/04/2024'], 'no ISO date'),
+        (['01/02/2024', '03/04/2024'], 'day from the month.*formats='),
         ([1.0, np.inf], 'finite'),
     ],
 )
@@ -274,7 +281,9 @@ def test_literal_columns():
     store = from_table(table, ['day', 'n'], label='g', separator={'g': '|'})[
         'item'
     ]
-    expected = torch.tensor([[60.5, 3, 1, 0], [torch.nan] * 3 + [7]]).double()
+    expected = torch.tensor(
+        [[60.5, 3, 1, 12, 0], [torch.nan] * 4 + [7]]
+    ).double()
     torch.testing.assert_close(store.x, expected, equal_nan=True)
     assert store.y.tolist() == [[1, 1], [1, 0]] and store.class_names == [
         'a',

@@ -99,11 +99,13 @@ def test_a_new_class_that_sorts_first_shifts_no_id():
     )
 
 
-def test_a_forgotten_separator_is_refused():
+def test_a_forgotten_separator_is_refused_or_taken_from_the_model():
     table = colours(['a|b', 'c']).assign(label=[0, 1] * 100)
     model = fit(table, separator='|')
     with pytest.raises(ValueError, match="the same 'separator'"):
-        model.predict(from_table(table, ['colour'], kinds=model.column_kinds_))
+        model.predict(from_table(table, ['colour'], kinds={'colour': 'list'}))
+    data = from_table(table, ['colour'], kinds=model.column_kinds_)
+    assert torch.equal(model.predict_proba(data), model.predict_proba(table))
 
 
 def test_codes_survive_a_csv_reader():

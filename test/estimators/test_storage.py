@@ -18,7 +18,7 @@ from helpers import (
     small_graph,
 )
 from torch_geometric_cold import ColdStartClassifier, ColdStartEmbedder
-from torch_geometric_cold.data import load_graph, save_graph
+from torch_geometric_cold.data import from_table, load_graph, save_graph
 
 
 def test_a_new_process_gets_the_same_model(kind, fitted, tmp_path):
@@ -104,6 +104,56 @@ def test_files_of_later_formats_still_open(estimator, version):
     torch.testing.assert_close(
         found, torch.tensor(stored[estimator.__name__]), atol=1e-4, rtol=1e-4
     )
+
+
+def awkward_rows():
+    """What format 2 read in its own way. The fixture was fitted on these."""
+    pick = np.arange(60)
+
+    def cycle(*cells):
+        return pd.Series([cells[i % len(cells)] for i in pick], dtype=object)
+
+    times = pd.Timestamp('2024-03-30', tz='Europe/Berlin')
+    return pd.DataFrame(
+        {
+            'at': times + pd.to_timedelta(7 * pick, 'h'),
+            'grade': cycle('N/A', '007', '7.50', b'x', 'null'),
+            'title': cycle('a long way home', 'null', 'C++'),
+            'skills': cycle('C|C++', 'c#|n/a', '01|a b', None),
+            'place': [[i / 7, i % 3 - 0.5] for i in pick],
+            'note': None,
+            'shop': cycle(
+                '00042', '42', '00043', b'y', 'unknown', '7.0', '8|9'
+            ),
+            'team': cycle("['a']", "['b']", "['a', 'b']", None),
+            'label': cycle(*'aabcbca'),
+        }
+    )
+
+
+def test_format_2_reads_raw_rows_and_graphs_as_it_did(tmp_path):
+    folder, rows = ROOT / 'test' / 'estimators' / 'format_2', awkward_rows()
+    expected = torch.tensor(json.loads((folder / 'table.json').read_text()))
+    ColdStartClassifier.load(folder / 'table.pt').save(tmp_path / 'model.pt')
+    model = ColdStartClassifier.load(tmp_path / 'model.pt', 'cpu')
+    graph = load_graph(folder / 'table_graph.pt')
+    anew = from_table(
+        rows,
+        list(rows)[:6],
+        label='label',
+        relations=['shop', 'team'],
+        kinds=model.column_kinds_,
+    )
+    for nodes in (rows, graph, anew):
+        torch.testing.assert_close(
+            output(model, nodes), expected, atol=1e-4, rtol=0
+        )
+    assert not torch.allclose(
+        output(model, rows.assign(team=None)), expected, atol=1e-2
+    )
+    refitted = quick(ColdStartClassifier).fit(graph)
+    torch.testing.assert_close(output(refitted, rows), output(refitted, graph))
+    model.set_params(warm_start=True).fit(anew)
 
 
 def test_numpy_settings_survive(kind, tmp_path):

@@ -179,6 +179,9 @@ def test_a_matrix_beside_raw_columns_and_no_relation():
     )
     model = quick(ColdStartClassifier, epochs=20).fit(data)
     assert model.score({'facts': new, 'cover': cover(new)}, new.genre) > 0.9
+    with pytest.raises(ValueError, match=r"matrices \['x_cover'\].*None"):
+        model.predict(new)
     assert torch.equal(
-        model.predict(new), model.predict({'facts': new, 'cover': None})
+        model.predict({'facts': new}),
+        model.predict({'facts': new, 'cover': None}),
     )

@@ -1,5 +1,6 @@
 """The command line."""
 
+import io
 import sys
 
 from . import fit, predict
@@ -7,6 +8,8 @@ from . import fit, predict
 
 def main(argv: list[str] | None = None) -> None:
     argv = sys.argv[1:] if argv is None else argv
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Columns have any names.
+        sys.stdout.reconfigure(errors='backslashreplace')
     try:
         if argv[:1] == ['predict']:
             predict.run(argv[1:])

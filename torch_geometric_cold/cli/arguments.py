@@ -1,5 +1,8 @@
 import argparse
+import re
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from torch_geometric_cold.datasets.catalog import NAMES
 
@@ -19,8 +22,8 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
         'graph',
         nargs='?',
         default='synthetic',
-        help=f"a CSV, Parquet or graph file, or one of {', '.join(NAMES)} "
-        f"(default: synthetic)",
+        help=f"a table in CSV, Parquet or JSON Lines, a graph file, or one of "
+        f"{', '.join(NAMES)} (default: synthetic)",
     )
     add('--root', default='data', help="where datasets live (default: data)")
     add(
@@ -33,8 +36,8 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
         '--labeled',
         type=float,
         metavar='SHARE',
-        help="the share of nodes whose labels are used (default: all of a "
-        "file's, and 0.2 of a dataset's)",
+        help="the share of nodes whose labels are used before the report "
+        "(default: all of a file's, and 0.2 of a dataset's)",
     )
     add(
         '--time',
@@ -75,7 +78,14 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
         metavar='FILE',
         help="two columns of ids, and perhaps weights",
     )
-    add('--separator', help="splits cells such as a|b into lists")
+    add(
+        '--separator',
+        nargs='+',
+        action='extend',
+        default=[],
+        metavar='[COLUMN=]MARK',
+        help="splits cells such as a|b into lists, in all columns or in some",
+    )
     add(
         '--kinds',
         nargs='+',
@@ -83,5 +93,23 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
         metavar='COLUMN=KIND',
         help="overrides inferred kinds, such as zip=category",
     )
-    add('--encoding', default='utf-8-sig', help="of a CSV (default: UTF-8)")
+    add_spelling_arguments(add)
     return parser.parse_args(argv)
+
+
+def add_spelling_arguments(add: Callable[..., Any]) -> None:
+    add(
+        '--formats',
+        nargs='+',
+        default=[],
+        metavar='COLUMN=FORMAT',
+        help="decimal marks and date formats, such as price=, day=%%d/%%m/%%Y",
+    )
+    add('--encoding', default='utf-8-sig', help="of text (default: UTF-8)")
+
+
+def by_column(texts: list[str]) -> dict[str, str]:
+    pairs = [re.fullmatch('(?s)(.+)=(.+)', text) for text in texts]
+    if not all(pairs):
+        raise ValueError(f"Expected COLUMN=VALUE for each of {texts}")
+    return {pair[1]: pair[2] for pair in pairs if pair}

@@ -84,16 +84,22 @@ def run(argv: list[str]) -> None:
             )
         )
 
-    models = {}
-    for name in names:
-        say(f"Fitting {MODELS[name].__name__} ...")
-        models[name] = MODELS[name](
-            args.seed, args.device, node_type=args.node_type
-        ).fit(graph)
+    def fit(data: Any, rows: str = '') -> dict[str, Any]:
+        models = {}
+        for name in names:
+            say(f"Fitting {MODELS[name].__name__}{rows} ...")
+            models[name] = MODELS[name](
+                args.seed, args.device, node_type=args.node_type
+            ).fit(data)
+        return models
+
+    models = saved = fit(graph)
+    if args.out is not None and args.features:
+        saved = fit(whole, ' again on every row, to be saved')
     if not is_writer():
         return
     if args.out is not None:  # Before the reports, which may fail.
-        _replace_outputs(args.out, models)
+        _replace_outputs(args.out, saved)
         files = ', '.join(f'{name}.pt' for name in models)
         say(f"Saved {files} in '{args.out}'.")
 
@@ -133,6 +139,12 @@ def _choose_models(args: Namespace, graph: Graph) -> list[str]:
             graph.labelled(mask)  # Fails now, rather than after training.
         numeric = graph.schema is not None and graph.schema.target is not None
         names.append('regressor' if numeric else 'classifier')
+    steps = (step for path in graph.paths.values() for step in path)
+    if args.links and not any(len(step.edges.source) for step in steps):
+        raise ValueError(
+            "'--links' needs links to learn from. For a table, pass "
+            "'--relations' or '--edges'"
+        )
     names += ['links'] * args.links
     # A table is given for one task, and a graph to try the package on.
     return names if args.features and names else ['embedder', *names]

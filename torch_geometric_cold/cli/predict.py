@@ -1,6 +1,7 @@
-"""Predicts the rows of a CSV or Parquet file with a saved model."""
+"""Predicts the rows of a table's file with a saved model."""
 
 import argparse
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,11 @@ from torch_geometric_cold import (
     ColdStartLinkPredictor,
     ColdStartRegressor,
 )
+from torch_geometric_cold.data.tables.cells import CellError
 from torch_geometric_cold.estimators.storage import read_model_file
 
-from .table_files import read_table, write_table
+from .arguments import add_spelling_arguments, by_column
+from .table_files import read_batches, write_batches
 
 KINDS: dict[str, Any] = {
     kind._kind: kind
@@ -35,13 +38,12 @@ def run(argv: list[str]) -> None:
     add('--out', type=Path, required=True, help="a .csv or .parquet file")
     add('-k', type=int, default=10, help="links for each row (default: 10)")
     add('--view', help="the relation whose links to predict")
-    add('--encoding', default='utf-8-sig', help="of a CSV (default: UTF-8)")
+    add_spelling_arguments(add)
     add('--device', help="default: cuda if there is one")
     args = parser.parse_args(argv)
-    if args.out.resolve() in (args.model.resolve(), args.table.resolve()):
+    out = args.out.resolve()
+    if {args.model.resolve(), args.table.resolve()} & {out, *out.parents}:
         raise ValueError(f"'--out' would overwrite the input '{args.out}'")
-
-    import pandas as pd
 
     header = read_model_file(args.model)
     model = KINDS[header['kind']]._from_header(header, args.model, args.device)
@@ -50,29 +52,42 @@ def run(argv: list[str]) -> None:
         raise ValueError(
             f"'{args.model}' was fitted on matrices, not on a table's columns"
         )
-    optional = [
-        name for columns in schema.relations.values() for name in columns
-    ]
-    rows = read_table(
-        args.table,
-        model.column_kinds_,
-        args.encoding,
-        [*optional, schema.id or ''],
-    )
-    if schema.id in rows:
-        rows.index = pd.Index(rows[schema.id].to_numpy(), name=schema.id)
-    else:
-        rows.index = pd.RangeIndex(1, len(rows) + 1, name='row')
+    formats = by_column(args.formats)
+    if strays := formats.keys() - schema.features.keys():
+        raise ValueError(f"'--formats' names {strays}, which are no features")
+    for columns in schema.modalities.values():
+        columns[:] = [c.respelled(formats.get(c.name)) for c in columns]
+    separator = schema.y_hints.separator or '|'
+    count = write_batches(_answers(model, args), args.out, separator)
+    print(f"Wrote {count:,} lines to '{args.out}'")
 
-    if isinstance(model, ColdStartLinkPredictor):
-        out = model.predict_frame(rows, args.k, args.view)
-    elif isinstance(model, ColdStartEmbedder):
-        out = pd.DataFrame(
-            model.transform(rows).cpu().numpy(), rows.index
-        ).add_prefix('z')
-    else:
-        out = model.predict_frame(rows)
-    write_table(
-        out.reset_index(), args.out, schema.separator_of(schema.label) or '|'
-    )
-    print(f"Wrote {len(out):,} lines to '{args.out}'")
+
+def _answers(model: Any, args: argparse.Namespace) -> Iterator[Any]:
+    import pandas as pd
+
+    schema, done = model.schema_, 0
+    for rows in read_batches(
+        args.table, schema.required, args.encoding, schema.names
+    ):
+        if schema.id in rows:
+            rows.index = pd.Index(rows[schema.id].array, name=schema.id)
+        else:
+            rows.index = pd.RangeIndex(
+                done + 1, done + len(rows) + 1, name='row'
+            )
+        try:
+            if isinstance(model, ColdStartLinkPredictor):
+                out = model.predict_frame(rows, args.k, args.view)
+            elif isinstance(model, ColdStartEmbedder):
+                z = model.transform(rows).cpu().numpy()
+                out = pd.DataFrame(z, rows.index).add_prefix('z')
+            else:
+                out = model.predict_frame(rows)
+        except CellError as error:
+            name, position, problem = error.args
+            raise ValueError(
+                f"'{args.table}', record {done + position + 1:,}: the column "
+                f"{name!r} {problem}"
+            ) from None
+        done += len(rows)
+        yield out.reset_index()

@@ -4,17 +4,22 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from torch_geometric_cold.data import Graph, from_table
-from torch_geometric_cold.data.tables import cells
+from torch_geometric_cold.data.tables.cells import (
+    PLACEHOLDERS,
+    Cells,
+    clean,
+    plain,
+)
+from torch_geometric_cold.data.tables.edges import id_locator
+from torch_geometric_cold.data.tables.keys import written
 from torch_geometric_cold.datasets import load_dataset, synthetic_graph
 from torch_geometric_cold.transforms import ColdStartSplit, HideModalities
 
-from .table_files import (
-    is_table_file,
-    numbers_where_possible,
-    read_edge_list,
-    read_table,
-)
+from .arguments import by_column
+from .table_files import read_table, table_format
 
 #: Few labels and many cold nodes, so that the gain stands clear of chance.
 DEMO_NODES, DEMO_TEST, DEMO_LABELED = 6000, 0.25, 0.02
@@ -26,7 +31,7 @@ def is_demo(args: Namespace) -> bool:
 
 def load_and_split(args: Namespace) -> tuple[Any, Any]:
     path = Path(args.graph)
-    table = is_table_file(path) or args.features is not None
+    table = table_format(path) is not None or args.features is not None
     if table:
         whole = _read_table_graph(path, args)
     elif is_demo(args):
@@ -38,7 +43,8 @@ def load_and_split(args: Namespace) -> tuple[Any, Any]:
         )
     else:
         whole = load_dataset(args.graph, args.root)
-    share = DEMO_LABELED if is_demo(args) else None if path.is_file() else 0.2
+    own = table or path.is_file()
+    share = DEMO_LABELED if is_demo(args) else None if own else 0.2
     own_split = (
         args.time is None
         and Graph(whole, args.node_type).mask('cold_mask') is not None
@@ -72,12 +78,14 @@ def _read_table_graph(path: Path, args: Namespace) -> Any:
     named = [args.id, args.label, args.target, args.time, *args.features]
     named += [column for columns in relations.values() for column in columns]
     rows = read_table(path, [name for name in named if name], args.encoding)
-    if args.label in rows and list(rows.columns).count(args.label) == 1:
-        rows[args.label] = numbers_where_possible(rows[args.label])
-    edges = None
-    if args.edges:
-        ids = {str(cells.clean(cell)) for cell in rows.get(args.id, ())}
-        edges = read_edge_list(args.edges, ids, args.encoding)
+    if list(rows.columns).count(args.label) == 1:
+        rows[args.label] = _typed_labels(rows[args.label])
+    edges = args.edges and _read_edges(args.edges, rows[args.id], args.encoding)
+    separator: Any = args.separator
+    if len(separator) == 1 and '=' not in separator[0][1:]:
+        separator = separator[0]
+    else:
+        separator = by_column(separator)
     return from_table(
         rows,
         args.features,
@@ -87,7 +95,33 @@ def _read_table_graph(path: Path, args: Namespace) -> Any:
         time=args.time,
         relations=relations,
         edges=edges,
-        separator=args.separator,
-        kinds=dict(text.rpartition('=')[::2] for text in args.kinds),
+        separator=separator,
+        kinds=by_column(args.kinds),
+        formats=by_column(args.formats),
         node_type=args.node_type or 'item',
     )
+
+
+def _typed_labels(column: Any) -> Any:
+    """Reads text as numbers if that loses nothing, as it would of 3.10."""
+    items = Cells('', column).distinct.convert(lambda v: plain(v, PLACEHOLDERS))
+    try:
+        numbers = [clean(float(text)) for text in items.values]
+        if list(map(written, numbers)) != list(map(written, items.values)):
+            return column
+    except (TypeError, ValueError):
+        return column
+    return items.by_row(np.array(numbers, object), len(column), None)
+
+
+def _read_edges(path: Path, ids: Any, encoding: str) -> Any:
+    """A CSV's first line is an edge if it names a known id."""
+    edges = read_table(path, (), encoding)
+    first = [clean(name) for name in edges.columns]
+    locate = id_locator([i for i in map(clean, ids) if i is not None])
+    if table_format(path) in ('csv', None) and any(
+        name is not None and locate(name) >= 0 for name in first[:2]
+    ):
+        edges.loc[len(edges)] = first
+        edges.columns = [f'column {i + 1}' for i in range(len(first))]
+    return edges

@@ -1,204 +1,218 @@
-"""Reads and writes CSV and Parquet files."""
+"""Reads and writes tables a batch of rows at a time."""
 
-import csv
 import gzip
-from collections.abc import Callable, Collection
+import json
+import re
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from torch_geometric_cold.data.tables import cells
+import numpy as np
+import pyarrow as pa
+
+from torch_geometric_cold.data.tables.frames import match_names
 from torch_geometric_cold.utils.files import atomic_write
+
+from .csv_records import read_records
 
 if TYPE_CHECKING:
     import pandas as pd
 
-DELIMITERS = ',;\t| '
-#: A header may stand this far down, under a title.
-HEADER_LINES = 20
-#: What databases and spreadsheets write for an empty cell. "NA" and "None" may
-#: be real values, and count as empty only among numbers and dates.
-EMPTY = {'', 'nan', 'null', 'n/a', '#n/a', '\\n'}
+#: Enough rows to hide each call's overhead, and few enough for wide ones.
+BATCH_SIZE = 8192
+FORMATS = {
+    **dict.fromkeys(['.csv', '.tsv', '.txt', '.gz'], 'csv'),
+    **dict.fromkeys(['.parquet', '.pq'], 'parquet'),
+    **dict.fromkeys(['.jsonl', '.ndjson', '.json'], 'json'),
+    **dict.fromkeys(['.xlsx', '.xlsm', '.xls', '.ods'], 'spreadsheet'),
+}
+_NUMBER = re.compile(r'[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?')
 
 
-def is_parquet(path: Path) -> bool:
-    return path.suffix.lower() in ('.parquet', '.pq')
+def table_format(path: Path) -> str | None:
+    suffix = Path(path.name.lower().removesuffix('.gz')).suffix
+    return FORMATS.get(suffix) or FORMATS.get(path.suffix.lower())
 
 
-def is_table_file(path: Path) -> bool:
-    return is_parquet(path) or path.suffix.lower() in (
-        '.csv',
-        '.tsv',
-        '.txt',
-        '.gz',
-    )
-
-
-def read_table(
+def read_batches(
     path: Path,
     required: Collection[str],
     encoding: str,
     optional: Collection[str] = (),
-) -> 'pd.DataFrame':
-    """Reads a CSV's cells as text, so that ids keep their digits. The header is
-    the first line that names the :obj:`required` columns.
+    clean: bool = False,
+) -> Iterator['pd.DataFrame']:
+    """Yields at least one batch, with a row for each record. A CSV's cells are
+    text, so that ids keep their digits.
+
+    Args:
+        required: Columns that must be there. A CSV's header is the line that
+            names most of them.
+        clean: Whether to drop a CSV's empty records and repeated headers.
     """
-    import pandas as pd
-
-    if is_parquet(path):
-        frame = pd.read_parquet(path, dtype_backend='pyarrow')
-        return frame.reset_index(drop=frame.index.names == [None])
-    header, rows = _read_csv(
-        path,
-        encoding,
-        lambda row: len(
-            {*map(str.casefold, required)} & {*map(str.casefold, row)}
-        ),
-    )
-    wanted = {name.casefold(): name for name in (*required, *optional)}
-    header = [
-        name if name in wanted.values() else wanted.get(name.casefold(), name)
-        for name in header
-    ]
-    if lacking := [name for name in required if name not in header]:
+    kind, wanted = table_format(path), [*required, *optional]
+    if kind == 'spreadsheet':
         raise ValueError(
-            f"'{path}' has no column {lacking[0]!r} (but has {header[:30]})"
+            f"'{path}' is a spreadsheet's workbook, as from Excel. Save the "
+            f"sheet as CSV"
         )
-    return pd.DataFrame(rows, columns=header, dtype=object)
-
-
-def read_edge_list(
-    path: Path, ids: Collection[str], encoding: str
-) -> 'pd.DataFrame':
-    """The first line is an edge if it names a known id, and else a header."""
-    import pandas as pd
-
-    if is_parquet(path):
-        return read_table(path, (), encoding)
-    first, rows = _read_csv(
-        path, encoding, lambda row: sum(map(bool, row)) in (2, 3)
-    )
-    if any(cell in ids for cell in first[:2]):
-        first, rows = (
-            ['source', 'target', 'weight'][: len(first)],
-            [first, *rows],
-        )
-    return pd.DataFrame(rows, columns=first, dtype=object)
-
-
-def _read_csv(
-    path: Path, encoding: str, fits: Callable[[list[str]], int]
-) -> tuple[list[str], list[list[Any]]]:
-    """Takes the line and the delimiter that fit best for the header."""
-    csv.field_size_limit(max(csv.field_size_limit(), 2**24))  # Free text.
-    opener: Any = gzip.open if path.suffix == '.gz' else open
     try:
-        with opener(path, 'rt', newline='', encoding=encoding) as file:
-            lines = list(islice(file, HEADER_LINES))
-            if not lines:
-                raise ValueError(f"'{path}' is empty")
-            choices = [
-                (
-                    start,
-                    mark,
-                    [
-                        cell.strip()
-                        for cell in next(
-                            csv.reader(
-                                [line], delimiter=mark, skipinitialspace=True
-                            )
-                        )
-                    ],
+        if kind == 'parquet' or path.is_dir():
+            batches = _parquet_batches(path)
+        elif kind == 'json':
+            batches = _json_batches(path, encoding)
+        else:
+            batches = _csv_batches(path, encoding, required, clean)
+        for frame in batches:
+            frame.columns = match_names(list(map(str, frame.columns)), wanted)
+            if lacking := [name for name in required if name not in frame]:
+                raise ValueError(
+                    f"'{path}' has no column {lacking[0]!r} (but has "
+                    f"{list(frame.columns[:30])})"
                 )
-                for mark in DELIMITERS
-                for start, line in enumerate(lines)
-            ]
-            start, mark, header = max(
-                choices, key=lambda choice: fits(choice[2])
-            )
-            while header and not header[-1]:
-                header.pop()
-            file.seek(0)
-            reader = csv.reader(
-                islice(file, start + 1, None),
-                delimiter=mark,
-                skipinitialspace=True,
-                strict=True,
-            )
-            rows = []
-            for row in reader:
-                if (
-                    not ''.join(row).strip()
-                    or [cell.strip() for cell in row] == header
-                ):
-                    continue
-                if len(row) < len(header) or any(row[len(header) :]):
-                    raise csv.Error(
-                        f"it has {len(row)} cells under a header of "
-                        f"{len(header)}"
-                    )
-                rows.append(
-                    [
-                        None if cell.strip().lower() in EMPTY else cell
-                        for cell in row[: len(header)]
-                    ]
-                )
+            yield frame
     except UnicodeError as error:
         raise ValueError(
             f"'{path}' is not {encoding} text ({error}). Save it as UTF-8, or "
             f"pass '--encoding', such as cp1252 or utf-16"
         ) from None
-    except csv.Error as error:
-        raise ValueError(
-            f"'{path}', line {start + 1 + reader.line_num}: {error}"
-        ) from None
-    first = next(filter(None, rows[-1]), '') if rows else ''
-    if first.strip(' :').lower() in ('total', 'totals', 'grand total', 'sum'):
-        raise ValueError(f"'{path}' ends in a row of totals. Remove that row")
-    return header, rows
 
 
-def numbers_where_possible(column: 'pd.Series') -> 'pd.Series':
-    """Reads a CSV's labels as numbers if all of them are written as such."""
-    values = [cells.clean(cell) for cell in column]
-    texts = [value for value in values if not cells.is_blank(value)]
-    plain = all(
-        isinstance(text, str)
-        and cells.NUMBER.fullmatch(text)
-        and not (text.isdigit() and text != str(int(text)))
-        for text in texts
-    )
-    return (
-        column.map(lambda cell: cells.to_number(cells.clean(cell)))
-        if plain
-        else column
-    )
+def read_table(
+    path: Path, required: Collection[str], encoding: str
+) -> 'pd.DataFrame':
+    import pandas as pd
+
+    batches = read_batches(path, required, encoding, clean=True)
+    return pd.concat(batches, ignore_index=True)
 
 
-def write_table(frame: 'pd.DataFrame', path: Path, separator: str) -> None:
-    """In a CSV, lists are joined, and text never becomes a formula."""
+def _open(path: Path, encoding: str) -> Any:
+    opener: Any = gzip.open if path.suffix.lower() == '.gz' else open
+    return opener(path, 'rt', newline='', encoding=encoding)
+
+
+def _batched(rows: Iterator[Any]) -> Iterator[list[Any]]:
+    yield list(islice(rows, BATCH_SIZE))
+    while batch := list(islice(rows, BATCH_SIZE)):
+        yield batch
+
+
+def _csv_batches(
+    path: Path, encoding: str, names: Collection[str], clean: bool
+) -> Iterator['pd.DataFrame']:
+    import pandas as pd
+
+    with _open(path, encoding) as file:
+        records = read_records(file, path, names, clean)
+        header = next(records)
+        for batch in _batched(records):
+            yield pd.DataFrame(batch, columns=header, dtype=object)
+
+
+def _json_batches(path: Path, encoding: str) -> Iterator['pd.DataFrame']:
+    import pandas as pd
+
+    def read(number: int, line: str) -> dict[str, Any]:
+        try:
+            return dict(json.loads(line).items())
+        except (json.JSONDecodeError, AttributeError):
+            raise ValueError(
+                f"'{path}', line {number}: JSON Lines hold one whole object on "
+                f"each line"
+            ) from None
+
+    seen: dict[str, None] = {}  # A record may leave out its empty cells.
+    with _open(path, encoding) as file:
+        lines = (pair for pair in enumerate(file, 1) if pair[1].strip())
+        for batch in _batched(read(*pair) for pair in lines):
+            for record in batch:
+                seen.update(dict.fromkeys(record))
+            yield pd.DataFrame(batch, columns=list(seen), dtype=object)
+
+
+def _parquet_batches(path: Path) -> Iterator['pd.DataFrame']:
+    import pandas as pd
+    import pyarrow.dataset as ds
+
+    files = ds.dataset(path)
+    if not files.files:
+        raise ValueError(f"'{path}' holds no Parquet file")
+    # Each part may have typed a column by its own few cells.
+    schemas = [
+        files.schema,
+        *(p.physical_schema for p in files.get_fragments()),
+    ]
+    schema = pa.unify_schemas(schemas, promote_options='permissive')
+    if path.is_dir():  # Folders such as 'year=2024' are columns too.
+        nested = Path(files.files[0]).relative_to(path).parts[:-1]
+        keys = [part.partition('=')[0] for part in nested if '=' in part]
+        for key in (key for key in keys if key not in schema.names):
+            schema = schema.append(pa.field(key, pa.string()))
+    dataset = ds.dataset(path, schema, partitioning='hive')
+    names = [n for n in schema.names if not n.startswith('__index_level_')]
+    for part in dataset.get_fragments():
+        # pandas stores an index that counts up by its ends alone.
+        metadata = part.physical_schema.pandas_metadata or {}
+        ranges = {
+            index['name']: iter(
+                range(index['start'], index['stop'], index['step'])
+            )
+            for index in metadata.get('index_columns', [])
+            if isinstance(index, dict) and index['name'] is not None
+        }
+        batches = part.to_batches(
+            schema, names, batch_size=BATCH_SIZE, use_threads=False
+        )
+        if part.count_rows() == 0:
+            batches = [schema.empty_table().select(names)]
+        for batch in batches:
+            frame = batch.to_pandas(
+                types_mapper=pd.ArrowDtype, ignore_metadata=True
+            )
+            for name, ids in ranges.items():
+                frame[name] = np.fromiter(ids, int, len(frame))
+            yield frame
+
+
+def write_batches(
+    frames: Iterable['pd.DataFrame'], path: Path, separator: str
+) -> int:
+    """Returns the number of rows. In a CSV, lists are joined, and text never
+    becomes a formula.
+    """
+    import pyarrow.parquet as pq
 
     def text(cell: Any) -> Any:
-        cell = (
-            separator.join(map(str, cell)) if isinstance(cell, list) else cell
+        if isinstance(cell, list):
+            cell = separator.join(map(str, cell))
+        risky = isinstance(cell, str) and cell.lstrip().startswith(
+            tuple('=+-@')
         )
-        risky = isinstance(cell, str) and cell.lstrip()[:1] in (
-            '=',
-            '+',
-            '-',
-            '@',
-        )
-        return (
-            f"'{cell}" if risky and not cells.NUMBER.fullmatch(cell) else cell
-        )
+        return f"'{cell}" if risky and not _NUMBER.fullmatch(cell) else cell
 
-    with atomic_write(path) as scratch:
-        if is_parquet(path):
-            frame.to_parquet(scratch, index=False)
-            return
-        frame = frame.apply(
-            lambda column: (
-                column if column.dtype.kind == 'f' else column.map(text)
+    count, writer = 0, None
+    with atomic_write(path) as scratch, ExitStack() as stack:
+        for i, frame in enumerate(frames):
+            count += len(frame)
+            if table_format(path) == 'parquet':
+                table = pa.Table.from_pandas(frame, preserve_index=False)
+                writer = writer or stack.enter_context(
+                    pq.ParquetWriter(scratch, _without_nulls(table.schema))
+                )
+                writer.write_table(table.cast(writer.schema))
+                continue
+            for place in np.flatnonzero([t.kind != 'f' for t in frame.dtypes]):
+                cells = map(text, frame.iloc[:, place].tolist())
+                frame.isetitem(place, np.fromiter(cells, object, len(frame)))
+            frame.rename(columns=text).to_csv(
+                scratch, mode='a', header=i == 0, index=False
             )
-        )
-        frame.rename(columns=text).to_csv(scratch, index=False)
+    return count
+
+
+def _without_nulls(schema: pa.Schema) -> pa.Schema:
+    """A later batch may fill a column that the first has left empty."""
+    types = {pa.null(): pa.string(), pa.list_(pa.null()): pa.list_(pa.string())}
+    return pa.schema(f.with_type(types.get(f.type, f.type)) for f in schema)

@@ -102,7 +102,8 @@ class Graph:
     def y(self) -> Tensor | None:
         """The classes, rows of tags or numbers, if there are any."""
         y = self.store.get('y')
-        return None if y is None else read_y(y, self.num_nodes)
+        one_tag = len(self.class_names or []) == 1
+        return None if y is None else read_y(y, self.num_nodes, one_tag)
 
     @property
     def labels(self) -> Tensor | None:

@@ -23,8 +23,10 @@ _SPLITS = {
 }
 
 
-def read_y(y: Any, num_nodes: int) -> Tensor:
-    """Returns one value ``[N]`` or several ``[N, C]`` for each node."""
+def read_y(y: Any, num_nodes: int, one_tag: bool = False) -> Tensor:
+    """Returns one value ``[N]`` or several ``[N, C]`` for each node. A single
+    column is one value, unless it is known to be :obj:`one_tag`.
+    """
     y = as_tensor(y, 'y').to_dense()
     if y.dim() not in (1, 2) or len(y) != num_nodes:
         raise ValueError(
@@ -32,7 +34,7 @@ def read_y(y: Any, num_nodes: int) -> Tensor:
             f"(got shape {list(y.shape)})"
         )
     y = y.long() if y.dtype in (torch.bool, torch.uint8) else y
-    return y[:, 0] if y.shape[1:] == (1,) else y
+    return y[:, 0] if y.shape[1:] == (1,) and not one_tag else y
 
 
 def has_class_ids(y: Tensor) -> bool:

@@ -97,7 +97,8 @@ class ColdStartEstimator(BaseEstimator, ABC):
             data: The graph.
             y: Labels for every node, in place of the graph's own.
             checkpoint: A file that is written after each epoch and removed at
-                the end. If it is there, the fit resumes from it.
+                the end. If it is there, the fit resumes from it. A second fit
+                on every row has its own, with ``.all`` added to the name.
             callback: Gets each epoch's record as in :obj:`history_`, and stops
                 the fit by returning true. An exception in it passes through
                 and leaves the checkpoint.
@@ -113,26 +114,22 @@ class ColdStartEstimator(BaseEstimator, ABC):
             job = Job(graph, checked_cold_mask(graph), recipe, runtime, earlier)
             if earlier is not None:
                 self._check_warm_start(job)
-                # Too few rows for a batch would undo what many have taught.
-                share = min(int((~job.cold).sum()) / SMALL_BATCH, 1)
-                recipe = replace(recipe, lr=share * recipe.lr)
-            prepared = self._prepare_once(job, saved)
-            objective = self._objective(job, prepared)
-            trained = Rehearsal(objective) if earlier else objective
-            history = train(
-                trained, recipe, prepared.schedule, runtime, saved, callback
-            )
-            network = self._finish_once(job, prepared, objective)
+            prepared, history, epochs = self._train(job, saved, callback)
+            try:
+                if earlier is not None:
+                    self._accept_warm_start(job, prepared, history)
+            except ValueError:
+                _remove(runtime, saved)
+                raise
+            if prepared.is_repeated and epochs is not None:
+                prepared = self._repeat(job, prepared, epochs, saved)
             seen = SeenRows.of(hash_rows(graph, prepared.read.nonzero()[:, 0]))
-        if saved is not None:  # The others wait, or their next fit may find it.
-            runtime.on_first(saved.remove)
-        if earlier is not None:
-            self._accept_warm_start(job, prepared, history)
+        _remove(runtime, saved)
 
         # Only now, since a fit that fails must leave the last model in place.
         self._set_fitted(
             **prepared.fitted,
-            network_=network,
+            network_=prepared.network,
             history_=history,
             views_=list(prepared.warm.views),
             seen_=self.seen_ and self.seen_.merged(seen) if earlier else seen,
@@ -149,7 +146,9 @@ class ColdStartEstimator(BaseEstimator, ABC):
 
     @property
     def column_kinds_(self) -> dict[str, str]:
-        """How each raw column of a table is read."""
+        """The kind of each raw feature column. Pass it to :func:`from_table` as
+        :obj:`kinds`, and a new table is read in the saved formats too.
+        """
         return {} if self.schema_ is None else self.schema_.kinds
 
     def save(self, path: PathLike) -> None:
@@ -167,7 +166,8 @@ class ColdStartEstimator(BaseEstimator, ABC):
                     key: value
                     for key, value in vars(self).items()
                     if key.endswith('_') and key != 'network_'
-                },
+                }
+                | {'schema_': self.schema_ and self.schema_.config()},
                 network=self.network_.config(),
             )
 
@@ -217,6 +217,43 @@ class ColdStartEstimator(BaseEstimator, ABC):
     @abstractmethod
     def _finish(self, job: Job, prepared: Prepared, objective: Any) -> None:
         """Completes the trained network in place."""
+
+    def _train(
+        self,
+        job: Job,
+        checkpoint: Checkpoint | None = None,
+        callback: Callback | None = None,
+    ) -> tuple[Prepared, list[Record], int | None]:
+        """Returns the finished fit, and the results of :func:`train`."""
+        recipe, prepared = job.recipe, self._prepare_once(job, checkpoint)
+        objective = trained = self._objective(job, prepared)
+        if job.earlier is not None:
+            # Too few rows for a batch would undo what many have taught.
+            share = min(int((~job.cold).sum()) / SMALL_BATCH, 1)
+            recipe = replace(recipe, lr=share * recipe.lr)
+            trained = Rehearsal(objective)
+        history, epochs = train(
+            trained,
+            recipe,
+            prepared.schedule,
+            job.runtime,
+            checkpoint,
+            callback,
+        )
+        prepared.network = self._finish_once(job, prepared, objective)
+        return prepared, history, epochs
+
+    def _repeat(
+        self, job: Job, first: Prepared, epochs: int, saved: Checkpoint | None
+    ) -> Prepared:
+        """Fits again with the rows that validated, and keeps their choices."""
+        recipe = replace(job.recipe, epochs=epochs, patience=None)
+        first.inputs = None  # The largest part, and no longer read.
+        second = saved and Checkpoint(f'{saved.path}.all')
+        job = replace(job, recipe=recipe, validated=first)
+        prepared = self._train(job, second)[0]
+        _remove(job.runtime, second)
+        return prepared
 
     def _prepare_once(
         self, job: Job, checkpoint: Checkpoint | None
@@ -310,7 +347,7 @@ class ColdStartEstimator(BaseEstimator, ABC):
             self._set_fitted(
                 **fitted
                 | {
-                    'schema_': schema and TableSchema(**schema),
+                    'schema_': schema and TableSchema.from_config(schema),
                     'seen_': seen and SeenRows(**seen),
                 }
             )
@@ -412,3 +449,10 @@ class ColdStartEstimator(BaseEstimator, ABC):
                 "too large for float32"
             )
         return out
+
+
+def _remove(runtime: Runtime, checkpoint: Checkpoint | None) -> None:
+    if (
+        checkpoint is not None
+    ):  # The others wait, or their next fit may find it.
+        runtime.on_first(checkpoint.remove)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torch_geometric_cold.data.features import MISSING, Modality
-from torch_geometric_cold.data.tables.columns import HASH_WIDTH
+from torch_geometric_cold.data.tables.schema import HASH_WIDTH
 from torch_geometric_cold.features import FeatureEncoder
 from torch_geometric_cold.features.encoder import ColumnLocator
 from torch_geometric_cold.features.rows import Rows

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
 import torch
@@ -16,6 +15,7 @@ from torch_geometric_cold.data.features import (
     RELATION,
     Modality,
     modality_key,
+    modality_names,
     read_mask,
     read_modalities,
 )
@@ -108,7 +108,8 @@ def read_nodes(
     """Modalities that are left out or :obj:`None` are absent."""
     graph = nodes if isinstance(nodes, Graph) else None
     if graph is not None:
-        _check_schema(graph.schema, schema)
+        if graph.schema is not None and schema is not None:
+            schema.require_agreement(graph.schema)
         found = {
             name: modality
             for name, modality in graph.inputs.items()
@@ -150,7 +151,7 @@ def _read_loose(
     """Reads raw rows, a matrix, or a dict of either."""
     is_record = (
         isinstance(nodes, Mapping)
-        and bool(schema.kinds.keys() & nodes.keys() - {'x'})
+        and bool(schema.features.keys() & nodes.keys() - {'x'})
         and not any(modality_key(str(key)) in widths for key in nodes)
     )
     if isinstance(nodes, Mapping) and not is_record:
@@ -163,6 +164,13 @@ def _read_loose(
         )
     elif schema.modalities:
         given = dict.fromkeys(schema.modalities, nodes)
+        if lacking := modality_names(widths.keys() - given.keys()):
+            wanted = ', '.join(f"'{name}': rows" for name in given)
+            raise ValueError(
+                f"The model also reads the matrices {lacking}. Pass a dict "
+                f"such as {{{wanted}, '{lacking[0]}': matrix}}, with None for "
+                f"one that these rows lack"
+            )
     elif len(widths) == 1:
         given = dict.fromkeys(widths, nodes)
     else:
@@ -184,13 +192,13 @@ def _read_loose(
                 f"'pandas.DataFrame([row])' (got '{type(frame).__name__}')"
             )
         if id(frame) not in tables:
-            table = tables[id(frame)] = Table(frame)
+            table = tables[id(frame)] = Table(frame, schema.names)
             relations = schema.read_relations(table)
             found |= {
                 key: value for key, value in relations.items() if key in widths
             }
             if ids is None and schema.id in table.names:
-                ids = table.cells(schema.id)
+                ids = table[schema.id].to_list()
         modality = found[name] = schema.read_modality(tables[id(frame)], name)
         mask = read_mask(given, name + MISSING, len(frame))
         if given.pop(name + MISSING, None) is not None and mask is not None:
@@ -203,26 +211,3 @@ def _refuse_unknown(names: Any, widths: Mapping[str, int]) -> None:
         raise ValueError(
             f"Unknown modalities {unknown}: the model has {list(widths)}"
         )
-
-
-def _check_schema(
-    given: TableSchema | None, fitted: TableSchema | None
-) -> None:
-    if given is None or fitted is None:
-        return
-    for name, columns in given.modalities.items():
-        known = fitted.modalities.get(name, {})
-        if list(columns.items()) != list(known.items()):
-            raise ValueError(
-                f"'{name}' was read as {columns}, but the model was fitted on "
-                f"{known}. Pass 'from_table' those columns, in that order, and "
-                f"'kinds=model.column_kinds_'"
-            )
-    lists = [name for name, kind in given.kinds.items() if kind == 'list']
-    for column in chain(lists, *given.relations.values()):
-        mark = fitted.separator_of(column)
-        if mark is not None and given.separator_of(column) != mark:
-            raise ValueError(
-                f"The model split the column {column!r} at {mark!r}. Pass "
-                f"'from_table' the same 'separator'"
-            )

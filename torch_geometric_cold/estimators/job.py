@@ -25,6 +25,9 @@ class Job:
     runtime: Runtime
     #: The fitted network that a warm start goes on from.
     earlier: Any
+    #: For a fit that learns from every row, the one before it that held some
+    #: out to validate.
+    validated: 'Prepared | None' = None
 
 
 @dataclass
@@ -48,6 +51,10 @@ class Prepared:
     targets: dict[str, Any]
     #: Attributes for the estimator, as plain values.
     fitted: dict[str, Any]
+    #: Whether the fit holds out rows of its own, and is repeated with them.
+    is_repeated: bool = False
+    #: What validation decided, once the first process has finished the network.
+    calibration: Any = None
 
     def state(self) -> dict[str, Any]:
         """Returns plain containers and CPU tensors."""
@@ -58,6 +65,7 @@ class Prepared:
             'schedule': astuple(self.schedule),
             'targets': self.targets,
             'fitted': self.fitted,
+            'is_repeated': self.is_repeated,
         }
         # Copied, since training changes the network's weights in place.
         state['network'] = copy.deepcopy(state['network'])
@@ -77,4 +85,5 @@ class Prepared:
             Schedule(*state['schedule']),
             move_all(state['targets'], warm.device),
             state['fitted'],
+            state['is_repeated'],
         )

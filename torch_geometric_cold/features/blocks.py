@@ -12,13 +12,16 @@ from torch import Tensor
 from torch_geometric_cold.ops import Matrix, SparseMatrix, map_values
 from torch_geometric_cold.utils.buffers import Buffers
 
-from .profile import MANY, fit_knots, quantiles
+from .profile import fit_knots, quantiles
 
 #: A flag's step, where a measurement has unit variance. A one-hot category then
 #: weighs as much as two measurements, however many values it has.
 FLAG = math.sqrt(2)
 #: The most quantile bins that a fit gives a measurement by default.
 BINS = 8
+#: More columns than this get no bins, which would triple a fit's time. They are
+#: most often an embedding's, and gain nothing.
+MAX_BINNED = 256
 #: The share of a measurement's variance that goes to its bins.
 BIN_SHARE = 0.5
 #: Standard scores are clipped here.
@@ -26,16 +29,19 @@ CLIP = 5.0
 
 
 class Measurements(Buffers):
-    """Gives each column a bounded score and, if there are few, piecewise-linear
-    quantile bins (Gorishniy et al. 2022) and a flag for an empty cell.
+    """Gives each column a bounded score and, unless there are very many,
+    piecewise-linear quantile bins (Gorishniy et al. 2022) and a flag for an
+    empty cell.
     """
 
     @classmethod
     def fit(
-        cls, rows: np.ndarray, weight: np.ndarray, bins: int
+        cls, rows: np.ndarray, weight: np.ndarray, sizes: np.ndarray
     ) -> 'Measurements':
-        """Takes each column as a sorted row, and the variance that it gets."""
-        count = len(rows)
+        """Takes each column as a sorted row, the variance that it gets, and its
+        most bins.
+        """
+        count, bins = len(rows), sizes.max()
         # Taken off in the input's own precision, so a large offset is harmless.
         center = np.nan_to_num(quantiles(rows, [0.5])[0]).astype(np.float32)
         start, slope, rise = np.zeros((3, count, bins))
@@ -46,7 +52,7 @@ class Measurements(Buffers):
             detail[i, -1] = FLAG / 2 * (mean[i, -1] > 0)
             if len(values) == 0:
                 continue
-            knots, levels = fit_knots(values, bins)
+            knots, levels = fit_knots(values, sizes[i])
             if (used := len(knots) - 1) == 0:
                 continue
             start[i, :used], slope[i, :used] = knots[:-1], 1 / np.diff(knots)
@@ -55,13 +61,13 @@ class Measurements(Buffers):
             steps = np.diff(levels) / (levels[-1] - levels[0])
             spread = (ramps[:, :used] @ steps).std()
             rise[i, :used] = steps * min(1 / spread, FLAG * used)
-            if used > 1 and count <= 2 * MANY:
+            if used > 1 and count <= MAX_BINNED:
                 rise[i] *= math.sqrt(1 - BIN_SHARE)
                 detail[i, :used] = min(
                     math.sqrt(BIN_SHARE / ramps.var(0).sum()), FLAG
                 )
         gain = np.sqrt(weight)[:, None]
-        kept = np.flatnonzero(detail) if count <= 2 * MANY else np.zeros(0, int)
+        kept = np.flatnonzero(detail * (count <= MAX_BINNED))
         return cls(
             center=center,
             start=start,
@@ -97,7 +103,9 @@ class Measurements(Buffers):
         """
         old, (count, size) = Measurements(**self.tensors()), self.start.shape
         empty = np.full((count - len(rows), rows.shape[1]), np.nan)  # Lengths.
-        fresh = self.fit(np.r_[rows, empty], np.ones(count), 2 * BINS)
+        fresh = self.fit(
+            np.r_[rows, empty], np.ones(count), np.full(count, 2 * BINS)
+        )
         low, high = fresh.knots + (fresh.center.double() - old.center)[:, None]
         inner = torch.stack([low.lerp(high, 0.1), low.lerp(high, 0.9)])
         ramps = (inner[..., None] - old.start[:, None]) * old.slope[:, None]

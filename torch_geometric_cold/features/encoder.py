@@ -1,4 +1,5 @@
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,17 +20,20 @@ from torch_geometric_cold.ops import (
 from torch_geometric_cold.utils.buffers import Buffers
 
 from .blocks import BINS, FLAG, Bag, Embedding, Measurements, zero_nan
-from .profile import MANY, assign_columns, sorted_columns
+from .profile import MANY, guess_columns, sorted_columns, typed_columns
 
 #: A bag's length weighs this much beside its words: enough to be learned from,
 #: too little to shape the clusters.
 LENGTH_WEIGHT = 0.01
+#: Enough for each hour of the day to have a knot of its own.
+CALENDAR_BINS = 23
 _KINDS = {'measurements': Measurements, 'embedding': Embedding, 'bag': Bag}
 
 
 class FeatureEncoder(torch.nn.Module):
-    """Turns one feature matrix into rows of about unit length, deciding column
-    by column, from the values and never the layout or the unit.
+    """Turns one feature matrix into rows of about unit length, column by
+    column. A table says what its columns hold. For a bare matrix that is told
+    from the values, and never from the layout or the unit.
 
     - A *measurement* gets a bounded score and piecewise-linear quantile bins.
     - An *embedding*, 32 or more dense columns of one kind, is standardised.
@@ -56,7 +60,11 @@ class FeatureEncoder(torch.nn.Module):
 
     @classmethod
     def fit(
-        cls, x: Any, bins: int = BINS, max_words: int | None = None
+        cls,
+        x: Any,
+        bins: int = BINS,
+        max_words: int | None = None,
+        roles: Sequence[str] | None = None,
     ) -> 'FeatureEncoder':
         """Learns from training rows. Leave cold nodes out of them.
 
@@ -64,13 +72,22 @@ class FeatureEncoder(torch.nn.Module):
             x: A dense or sparse matrix ``[N, d]``.
             bins: The most quantile bins for a measurement.
             max_words: Keeps only this many of the commonest sparse columns.
+            roles: What the first columns hold, if that is known: an
+                ``'amount'``, a ``'calendar'`` field or a part of a
+                ``'vector'``. The other columns are then tokens.
         """
         width = x.shape[1]
         x, ids = _occupied(x)
         filled = x[np.diff(x.indptr) > 0]
         if filled.shape[0] == 0:
             return cls._constant(width)
-        found = assign_columns(filled)
+        role = np.array([*(roles or []), 'token'])
+        role = role[ids.clip(max=len(role) - 1)]
+        found = (
+            guess_columns(filled) if roles is None else typed_columns(x, role)
+        )
+        if not any(map(len, found)):  # A lone flag varies only by its zeros.
+            found = guess_columns(x)
         kept = _commonest(x, found.words, max_words)
         found = found._replace(
             words=found.words[kept], origins=found.origins[kept]
@@ -106,13 +123,19 @@ class FeatureEncoder(torch.nn.Module):
             )
             columns['embedding'] = ids[found.embedding]
         if len(rows) > 0:
-            blocks['measurements'] = Measurements.fit(rows, weight, bins)
+            sizes = np.full(len(rows), bins)
+            sizes[np.flatnonzero(role[found.measurements] == 'calendar')] = (
+                CALENDAR_BINS
+            )
+            blocks['measurements'] = Measurements.fit(rows, weight, sizes)
         else:
             del columns['measurements']
 
         # A row of a few measurements may well be zero; a one-hot row may not.
         never_zero = x.shape[0] == filled.shape[0]
         wide = sum(map(len, columns.values())) >= 4 or bool((x.data == 1).all())
+        # A table's empty cells are NaN, so its zeros are values.
+        wide &= roles is None or len(roles) < width or 'vector' in roles
         blocks = {kind: blocks[kind] for kind in _KINDS if kind in blocks}
         return cls(width, columns, blocks, never_zero and wide)
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from torch import Generator, Tensor
 
 from torch_geometric_cold.data.subgraph import Subgraph
+from torch_geometric_cold.data.tables.frames import has_times
 
 from .encoder import FeatureEncoder
 from .rows import EncodedModality
@@ -27,21 +28,18 @@ def fit_encoders(
         keep_ids: Whether to keep enough words for one-hot node ids.
     """
     max_words = max(MAX_WORDS, keep_ids * warm.num_nodes)
-    encoders = {
-        name: FeatureEncoder.fit(
-            modality.sample(generator), max_words=max_words
+    schema, encoders = warm.graph.schema, {}
+    for name, modality in warm.inputs.items():
+        if has_times(warm.graph.store[name]):
+            raise ValueError(
+                f"'{name}' has dates or durations, which are no numbers. Build "
+                f"the graph with 'from_table', which reads them"
+            )
+        encoders[name] = FeatureEncoder.fit(
+            modality.sample(generator),
+            max_words=max_words,
+            roles=schema.roles(name, modality.width) if schema else None,
         )
-        for name, modality in warm.inputs.items()
-    }
-    schema = warm.graph.schema
-    for name, kinds in (schema.modalities if schema else {}).items():
-        # A table's empty cells are NaN, so its zeros are values.
-        if name in encoders and {*kinds.values()} <= {
-            'number',
-            'boolean',
-            'date',
-        }:
-            encoders[name].zero_is_absent = False
     return encoders
 
 

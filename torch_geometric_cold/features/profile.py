@@ -1,4 +1,4 @@
-"""Decides, from values alone, how to encode each column of a matrix."""
+"""Decides how to encode each column of a matrix."""
 
 from typing import NamedTuple
 
@@ -47,15 +47,30 @@ def quantiles(rows: np.ndarray, levels: list[float]) -> np.ndarray:
     return np.take_along_axis(rows, place, 1).T.astype(float)
 
 
-def assign_columns(x: sp.csr_array) -> Columns:
-    """Takes a matrix with no empty row and no stored zero."""
-    height, width = x.shape
-    known = ~np.isnan(x.data)
-    count = np.bincount(x.indices[known], minlength=width)
-    # Empty cells say nothing about how often a column is zero.
-    density = count / np.maximum(
-        height - np.bincount(x.indices[~known], minlength=width), 1
+def typed_columns(x: sp.csr_array, role: np.ndarray) -> Columns:
+    """Takes a matrix with no stored zero, and each column's role. Sizes alone
+    are left to decide: a few tokens are flags, a short vector is a few amounts,
+    and many amounts that are mostly zero are a bag.
+    """
+    count, density = _density(x)
+    rare = (role == 'amount') & (count > 0) & (density <= BAG_DENSITY)
+    words = (role == 'token') & (count > 0) | rare & (rare.sum() >= MANY)
+    words &= words.sum() >= MANY
+    dense = np.flatnonzero((count > 0) & ~words)
+    dense = dense[_varies(sorted_columns(x, dense))]
+    vector = role[dense] == 'vector'
+    vector &= vector.sum() >= MANY
+    return Columns(
+        dense[~vector],
+        dense[vector],
+        np.flatnonzero(words),
+        np.zeros(words.sum()),
     )
+
+
+def guess_columns(x: sp.csr_array) -> Columns:
+    """Takes a matrix with no empty row and no stored zero."""
+    count, density = _density(x)
     sparse = (count > 0) & (density <= WORD_DENSITY)
     words = np.flatnonzero(sparse)
     if len(words) < MANY or density[words].mean() > BAG_DENSITY:
@@ -76,12 +91,10 @@ def assign_columns(x: sp.csr_array) -> Columns:
             dense[~common],
             rows[~common],
         )
-    least, low, lower, median, upper, high, most = quantiles(
-        rows, [0, 0.01, 0.25, 0.5, 0.75, 0.99, 1]
+    low, lower, median, upper, high = quantiles(
+        rows, [0.01, 0.25, 0.5, 0.75, 0.99]
     )
-    # Rounding, and a network's dead units, must not be blown up.
-    varies = most - least > np.maximum(4 * abs(np.spacing(rows[:, 0])), 1e-25)
-    varies |= np.isnan(rows[:, -1])
+    varies = _varies(rows)
 
     # A bag that its owner has shifted or standardised is still a bag.
     shifted = varies & ((rows == median[:, None]).mean(1) >= 1 - BAG_DENSITY)
@@ -108,6 +121,22 @@ def assign_columns(x: sp.csr_array) -> Columns:
         np.r_[words, dense[shifted]],
         np.r_[np.zeros(len(words)), median[shifted]],
     )
+
+
+def _density(x: sp.csr_array) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's count and share of values that are not zero. Empty cells
+    say nothing about that.
+    """
+    empty = np.bincount(x.indices[np.isnan(x.data)], minlength=x.shape[1])
+    count = np.bincount(x.indices, minlength=x.shape[1]) - empty
+    return count, count / np.maximum(x.shape[0] - empty, 1)
+
+
+def _varies(rows: np.ndarray) -> np.ndarray:
+    """Rounding, and a network's dead units, must not be blown up."""
+    least, most = quantiles(rows, [0, 1])
+    noise = np.maximum(4 * abs(np.spacing(rows[:, 0])), 1e-25)
+    return (most - least > noise) | np.isnan(rows[:, -1])
 
 
 def _are_like_words(rows: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -81,10 +81,12 @@ class Supervision:
                 )
         return out
 
-    def hold_out(self, generator: Generator) -> None:
-        """Makes some labelled nodes cold, if none are set aside to validate."""
+    def hold_out(self, generator: Generator) -> int:
+        """Makes some labelled nodes cold, if none are set aside to validate,
+        and returns how many.
+        """
         if bool(self.val.any()):
-            return
+            return 0
         nodes = self.train.nonzero()[:, 0]
         nodes = nodes[torch.randperm(len(nodes), generator=generator)]
         groups: tuple[Tensor, ...] = (nodes,)
@@ -98,6 +100,7 @@ class Supervision:
             if len(group) >= MIN_LABELS:
                 self.val[group[: max(round(share * len(group)), 1)]] = True
         self.train, self.cold = self.train & ~self.val, self.cold | self.val
+        return int(self.val.sum())
 
     def targets(self, nodes: Tensor) -> Tensor:
         """Returns ``[n, C]`` for labelled nodes."""

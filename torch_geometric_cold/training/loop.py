@@ -61,9 +61,9 @@ def train(
     runtime: Runtime,
     checkpoint: Checkpoint | None = None,
     callback: Callback | None = None,
-) -> list[Record]:
-    """Trains :obj:`objective.network` in place, and returns each epoch's
-    record.
+) -> tuple[list[Record], int | None]:
+    """Trains :obj:`objective.network` in place. Returns each epoch's record,
+    and the epoch whose weights it keeps, or :obj:`None` if the callback stops.
     """
     network = objective.network
     weights = torch.nn.ParameterList(network.parameters())
@@ -100,7 +100,7 @@ def train(
             find_unused_parameters=True,
         )
 
-    done = len(state['history'])
+    done, stopped = len(state['history']), False
     with tqdm(
         range(done, schedule.epochs),
         f'Training {network.title}',
@@ -145,20 +145,22 @@ def train(
             bar.set_postfix(loss=record['loss'], refresh=False)
             if checkpoint is not None:
                 checkpoint.save(parts, state)
-            if callback is not None and any(
-                runtime.gather(bool(callback(dict(record))))
-            ):
+            if callback is not None:
+                stopped = any(runtime.gather(bool(callback(dict(record)))))
+            if stopped:
                 break
 
+    kept = len(state['history'])
     last = state.get('last', -math.inf)
     if (
         state['best'] is not None
         and state['score'] > last + recipe.anneal * CLEAR_LEAD
     ):
         weights.load_state_dict(state['best'])
+        kept -= state['stale']
     network.zero_grad()
     network.eval()
-    return state['history']
+    return state['history'], None if stopped else kept
 
 
 def _run_epoch(

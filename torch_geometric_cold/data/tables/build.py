@@ -1,12 +1,12 @@
-from collections import Counter
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
-from torch_geometric.utils import coalesce, to_undirected
 
 from torch_geometric_cold.data.arrays import as_tensor
 from torch_geometric_cold.data.features import (
@@ -17,15 +17,18 @@ from torch_geometric_cold.data.features import (
     modality_key,
     modality_names,
 )
-from torch_geometric_cold.data.labels import plain_scalar
 from torch_geometric_cold.ops import SparseMatrix
-from torch_geometric_cold.utils import require_choice
 
-from . import cells
-from .columns import KINDS, infer_kind
-from .frames import Table, convert_cells, pandas_index, require_one_index
+from .cells import CellError, Cells
+from .column import Column, Hints
+from .dates import Date
+from .edges import read_ids, read_pairs, read_relation
+from .frames import Table, has_times, require_one_index
+from .kinds import fit_column
 from .labels import read_labels
+from .numbers import Number
 from .schema import SCHEMA, TableSchema
+from .tokens import Entities
 
 Columns = str | Sequence[str]
 
@@ -42,14 +45,15 @@ def from_table(
     edges: Any = None,
     separator: str | Mapping[str, str] | None = None,
     kinds: Mapping[str, str] | None = None,
+    formats: Mapping[str, str] | None = None,
     missing: Mapping[str, Any] | None = None,
     directed: bool = False,
     node_type: str = 'item',
 ) -> HeteroData:
     """Builds a graph with one target node for each row of a table.
 
-    Cells are compared without their surrounding white space, and 7, 7.0 and
-    ``'7'`` are one value. Empty cells join nothing and label nothing.
+    Each column's kind and format are settled from its cells, and a model reads
+    new rows by them. Empty cells join nothing and label nothing.
 
     Args:
         table: The rows, in pandas, polars or Arrow.
@@ -62,7 +66,7 @@ def from_table(
         label: The column of classes, or of lists of them, kept as ``y`` and
             ``class_names``.
         target: The column of numbers to predict, kept as ``y``.
-        time: A column of numbers, dates or ISO 8601 text, kept as ``time``.
+        time: A column of numbers or dates, kept as ``time``.
         relations: For each view, the column or columns in which a shared
             value makes rows neighbours. Cells may hold lists. Each value
             becomes a node, so a popular one costs no more than its rows.
@@ -72,7 +76,11 @@ def from_table(
             in those that a dict names.
         kinds: Overrides the inferred kind of some columns with ``'number'``,
             ``'boolean'``, ``'date'``, ``'category'``, ``'text'``, ``'list'``
-            or ``'vector'``.
+            or ``'vector'``. For a label or a relation, ``'category'`` keeps
+            each cell whole. A model's :obj:`column_kinds_` reads all columns
+            as that model does.
+        formats: Where the cells do not settle it, a column's decimal mark, or
+            its dates' format for :meth:`datetime.strptime`.
         missing: For each modality, a bool mask of the rows that lack it.
         directed: Whether :obj:`edges` run only from first column to second.
         node_type: The name of the rows' node type.
@@ -82,59 +90,137 @@ def from_table(
         raise ValueError("Pass 'label' or 'target', not both")
     if not isinstance(relations, Mapping):
         relations = {name: name for name in _listed(relations or [])}
-    if isinstance(separator, Mapping):
-        separator = {str(name): mark for name, mark in separator.items()}
+    if edges is not None and not isinstance(edges, Mapping):
+        edges = {'to': edges}
     schema = TableSchema(
-        separator=separator,
         id=None if id is None else str(id),
         label=None if label is None else str(label),
         target=None if target is None else str(target),
     )
-    matrices = _sort_features(rows, features, kinds or {}, schema)
+    reader = _Reader(separator, kinds, formats)
+    with _offering_other_kinds():
+        tables, matrices = _sort_features(rows, features, reader, schema)
+    related = {
+        str(name): reader.relation(str(name), [rows[c] for c in _listed(part)])
+        for name, part in relations.items()
+    }
     if schema.modalities:
-        schema.relations = {
-            str(name): list(map(str, _listed(columns)))
-            for name, columns in relations.items()
-        }
-    _refuse_leaks(schema, matrices, relations)
+        schema.relations = related
+    _refuse_leaks(schema, matrices, related)
+    if node_type in related:
+        raise ValueError(
+            f"The relation '{node_type}' has the name of the rows' own "
+            f"'node_type'"
+        )
 
     data = HeteroData()
     store = data[node_type]
     store.num_nodes = len(rows)
-    store.node_id = _read_ids(rows, id)
+    store.node_id = read_ids(rows, id)
+    if (outcome := schema.label or schema.target) is not None:
+        schema.y_hints = reader.y_hints(outcome)
     if label is not None:
-        store.y, store.class_names = read_labels(
-            rows, label, schema.separator_of(label)
-        )
+        store.y, store.class_names = read_labels(rows[label], schema.y_hints)
     if target is not None:
-        store.y = torch.tensor(
-            rows.read(target, cells.to_number), dtype=torch.float64
-        )
+        number = Number.fit(rows[target], schema.y_hints)
+        store.y = torch.tensor(number.parse(rows[target])[:, 0])
+        schema.y_hints = Hints(format=number.decimal)
     if time is not None:
-        dated = infer_kind(rows, time, None) != 'number'
-        times = rows.read(time, cells.to_seconds if dated else cells.to_number)
-        store.time = torch.tensor(times, dtype=torch.float64)
-    store.update(_read_features(rows, matrices, missing or {}, schema))
-    store[SCHEMA] = schema.to_json()
+        store.time = reader.time(rows[time])
+    with _offering_other_kinds():
+        found = _read_features(rows, tables, matrices, missing or {}, schema)
+    store.update(found)
+    store[SCHEMA] = json.dumps(schema.config())
 
-    for name, columns in relations.items():
-        if name == node_type:
-            raise ValueError(
-                f"The relation '{name}' has the name of the rows' own "
-                f"'node_type'"
-            )
-        index, entities = _read_relation(rows, _listed(columns), schema)
+    for name, columns in related.items():
+        index, entities = read_relation(rows, columns)
         data[name].num_nodes, data[name].node_id = len(entities), entities
         data[node_type, name, name].edge_index = index
-    if edges is not None and not isinstance(edges, Mapping):
-        edges = {'to': edges}
-    for name, pairs in (edges or {}).items():
+    for name, frame in (edges or {}).items():
+        pairs = Table(frame)
+        hints = reader.hints(pairs.names[2]) if pairs.columns[2:] else Hints()
         data[node_type, name, node_type].update(
-            _read_pairs(Table(pairs), name, store.node_id, directed)
+            read_pairs(pairs, name, store.node_id, directed, hints)
         )
     if not data.edge_types:
         data[node_type, 'to', node_type].edge_index = torch.zeros(2, 0).long()
+    reader.refuse_unused()
     return data
+
+
+class _Reader:
+    """Settles columns by the arguments, or takes them from a fitted schema."""
+
+    def __init__(self, separator: Any, kinds: Any, formats: Any) -> None:
+        self.fitted: TableSchema | None = getattr(kinds, 'schema', None)
+        by_column = isinstance(separator, Mapping)
+        self.separator = None if by_column else separator or None
+        self.given = {
+            argument: {str(name): value for name, value in (part or {}).items()}
+            for argument, part in (
+                ('kinds', kinds),
+                ('separator', separator if by_column else None),
+                ('formats', formats),
+            )
+        }
+        self.used: set[str] = set()
+
+    def hints(self, name: str) -> Hints:
+        self.used.add(name)
+        kind, mark, format = (part.get(name) for part in self.given.values())
+        return Hints(kind, mark or self.separator, format)
+
+    def y_hints(self, name: str) -> Hints:
+        given = self.hints(name)
+        saved = self.fitted.y_hints if self.fitted else Hints()
+        return Hints(*(a or b for a, b in zip(given, saved, strict=True)))
+
+    def feature(self, cells: Cells) -> Column:
+        hints = self.hints(cells.name)
+        saved = self.fitted and self.fitted.features.get(cells.name)
+        if saved and saved.kind == hints.kind:
+            return saved.respelled(hints.format)
+        return fit_column(cells, hints)
+
+    def relation(self, name: str, columns: list[Cells]) -> list[Entities]:
+        saved = self.fitted.relations.get(name, []) if self.fitted else []
+        found: list[Entities] = []
+        for cells in columns:
+            hints = self.hints(cells.name)
+            known = [column for column in saved if column.name == cells.name]
+            found += known or [Entities.fit(cells, hints)]
+        # An entity has one key in all of them.
+        rules = [column.exact for column in found if column.exact is not None]
+        return [replace(c, exact=max(rules, default=None)) for c in found]
+
+    def time(self, cells: Cells) -> Tensor:
+        column = self.feature(cells)
+        if isinstance(column, Number):
+            return torch.tensor(column.parse(cells)[:, 0])
+        if not isinstance(column, Date):
+            column = Date.fit(cells, self.hints(cells.name))
+        return torch.tensor(column.instants(cells))
+
+    def refuse_unused(self) -> None:
+        for argument in ('kinds', 'formats'):
+            if strays := self.given[argument].keys() - self.used:
+                raise ValueError(
+                    f"'{argument}' names {sorted(strays)}, which are not among "
+                    f"the features or any other columns that are read"
+                )
+
+
+@contextmanager
+def _offering_other_kinds() -> Iterator[None]:
+    try:
+        yield
+    except CellError as error:
+        name, position, problem = error.args
+        remedy = (
+            f"Correct the cell, pass the column's format in 'formats', or read "
+            f"it as another kind, as with kinds={{{name!r}: 'category'}}"
+        )
+        raise CellError(name, position, f'{problem}. {remedy}') from None
 
 
 def _listed(columns: Columns) -> Sequence[str]:
@@ -151,41 +237,47 @@ def _are_names(value: Any) -> bool:
 
 
 def _sort_features(
-    table: Table, features: Any, kinds: Mapping[str, str], schema: TableSchema
-) -> dict[str, Any]:
-    """Notes the raw columns in :obj:`schema`, and returns the matrices."""
-    matrices, named = {}, isinstance(features, Mapping)
+    rows: Table, features: Any, reader: _Reader, schema: TableSchema
+) -> tuple[dict[str, Table], dict[str, Any]]:
+    """Notes the raw columns in :obj:`schema`. Returns the table that holds each
+    raw modality, and the matrices.
+    """
+    tables, matrices, named = {}, {}, isinstance(features, Mapping)
     for name, value in (features if named else {'x': features}).items():
-        if not _are_names(value):
-            matrices[modality_key(name)] = value
+        name = modality_key(name)
+        if _are_names(value):
+            table, names = rows, _listed(value)
+        elif has_times(value) and (
+            reader.fitted is None or name in reader.fitted.modalities
+        ):
+            table = Table(value)
+            names = table.columns
+        else:
+            matrices[name] = value
             continue
-        for column in _listed(value):
-            kind = kinds.get(column) or infer_kind(
-                table, column, schema.separator_of(column)
+        for column in (reader.feature(table[n]) for n in dict.fromkeys(names)):
+            own = (
+                table is rows and not named and column.kind in ('text', 'list')
             )
-            require_choice(KINDS, kinds=kind)
-            key = modality_key(name)
-            if not named and kind in ('text', 'list'):
-                key = f'x_{kind}'
-            schema.modalities.setdefault(key, {})[column] = kind
-    if strays := kinds.keys() - schema.kinds.keys():
-        raise ValueError(
-            f"'kinds' names {sorted(strays)}, which are not among the features"
-        )
-    return matrices
+            key = f'x_{column.kind}' if own else name
+            schema.modalities.setdefault(key, []).append(column)
+            tables[key] = table
+    return tables, matrices
 
 
 def _refuse_leaks(
     schema: TableSchema,
     matrices: Mapping[str, Any],
-    relations: Mapping[str, Columns],
+    relations: Mapping[str, Sequence[Column]],
 ) -> None:
-    sources: dict[str, Any] = {
-        f"The relation '{name}'": map(str, _listed(columns))
-        for name, columns in relations.items()
+    sources = {
+        f"The {what} '{name}'": [column.name for column in columns]
+        for what, part in (
+            ('relation', relations),
+            ('modality', schema.modalities),
+        )
+        for name, columns in part.items()
     }
-    for name, columns in schema.modalities.items():
-        sources[f"The modality '{name}'"] = columns
     for name, matrix in matrices.items():
         sources[f"The modality '{name}'"] = column_names(matrix) or []
     label = schema.label or schema.target
@@ -197,35 +289,9 @@ def _refuse_leaks(
             )
 
 
-def _read_ids(table: Table, name: str | None) -> list[Any]:
-    def read(value: Any) -> Any:
-        if value is None:
-            raise ValueError("is empty, and an id may not be")
-        cells.key(value)
-        return plain_scalar(value)
-
-    index = pandas_index(table.frame)
-    if name is not None:
-        ids = table.read(name, read)
-    elif index is None:
-        return list(range(len(table)))
-    else:
-        ids = convert_cells(index.tolist(), name := 'index', read)
-    repeated = [
-        text
-        for text, count in Counter(map(cells.key, ids)).items()
-        if count > 1
-    ]
-    if repeated:
-        raise ValueError(
-            f"The id {name!r} has {len(repeated)} repeated values, such as "
-            f"{repeated[:5]}. Pass a unique column as 'id', or reset the index"
-        )
-    return ids
-
-
 def _read_features(
     table: Table,
+    tables: Mapping[str, Table],
     matrices: dict[str, Any],
     missing: Mapping[str, Any],
     schema: TableSchema,
@@ -233,16 +299,15 @@ def _read_features(
     masks = {
         modality_key(name) + MISSING: mask for name, mask in missing.items()
     }
+    frames = {name: part.frame for name, part in tables.items()}
     require_one_index(
-        [('the table', table.frame), *matrices.items(), *masks.items()]
+        [('the table', table.frame), *(frames | matrices | masks).items()]
     )
     out: dict[str, Any] = {
         name: as_tensor(value, name)
         for name, value in (matrices | masks).items()
     }
-    raw = {
-        name: schema.read_modality(table, name) for name in schema.modalities
-    }
+    raw = {name: schema.read_modality(tables[name], name) for name in tables}
     for name, modality in (raw | schema.read_relations(table)).items():
         x = modality.source
         out[name] = x.to_sparse() if isinstance(x, SparseMatrix) else x
@@ -254,93 +319,8 @@ def _read_features(
         if name.removesuffix(MISSING) not in names
     ]:
         raise ValueError(f"{strays} name no modality among {names}")
-    for name in matrices:
+    for name in (*matrices, *(n for n in tables if tables[n] is not table)):
         Modality.read(out, name, len(table))
-        if columns := column_names(matrices[name]):
+        if columns := column_names(matrices.get(name)):
             out[COLUMNS + name] = columns
     return out
-
-
-def _read_relation(
-    table: Table, columns: Sequence[str], schema: TableSchema
-) -> tuple[Tensor, list[Any]]:
-    """Returns the edges from rows to values, and those values."""
-    code: dict[str, int] = {}
-    entities, keys = [], []
-
-    def number(value: Any) -> int:
-        if (text := cells.key(value)) not in code:
-            code[text] = len(code)
-            entities.append(plain_scalar(value))
-        return code[text]
-
-    for column in columns:
-        separator = schema.separator_of(column)
-        rows = table.read(
-            column,
-            lambda value, mark=separator: [
-                *map(number, cells.entities(value, mark))
-            ],  # type: ignore[misc]
-        )
-        row = np.repeat(np.arange(len(rows)), [len(found) for found in rows])
-        keys.append(
-            row << 32 | np.array([i for found in rows for i in found], int)
-        )
-    if sum('|' in text for text in code) > len(code) / 2:
-        raise ValueError(
-            f"The relation in {list(columns)} looks like lists, such as "
-            f"{next(text for text in code if '|' in text)!r}. Pass "
-            f"separator='|'"
-        )
-    pairs = np.unique(np.concatenate(keys))
-    return torch.from_numpy(np.stack(np.divmod(pairs, 2**32))), entities
-
-
-def _read_pairs(
-    pairs: Table, name: str, ids: list[Any], directed: bool
-) -> dict[str, Tensor]:
-    if len(pairs.columns) not in (2, 3):
-        raise ValueError(
-            f"The edge table '{name}' must have two id columns "
-            f"and perhaps a weight (got {pairs.columns})"
-        )
-    position = {cells.key(node): i for i, node in enumerate(ids)}
-    unknown: dict[Any, None] = {}
-
-    def locate(value: Any) -> int:
-        if value is not None and cells.key(value) not in position:
-            unknown[value] = None
-        return -1 if value is None else position.get(cells.key(value), -1)
-
-    ends = [pairs.read(column, locate) for column in pairs.columns[:2]]
-    index = torch.tensor(ends, dtype=torch.long)
-    filled = (index >= 0).any(0)
-    if unknown or bool((index[:, filled] < 0).any()):
-        raise ValueError(
-            f"The edge table '{name}' has ids that the table lacks, such "
-            f"as {list(unknown)[:5] or [None]}"
-        )
-    weight = None
-    if len(pairs.columns) == 3:
-        weight = torch.tensor(pairs.read(pairs.columns[2], _to_weight))[filled]
-        if not bool((weight >= 0).all()):
-            raise ValueError(
-                f"The column {pairs.columns[2]!r} of the edge table '{name}' "
-                f"has an empty or negative weight"
-            )
-    index, weight = coalesce(index[:, filled], weight, len(ids))
-    if not directed:  # A pair that is listed both ways counts once.
-        index, weight = to_undirected(index, weight, len(ids), reduce='max')
-    if weight is None:
-        return {'edge_index': index}
-    return {'edge_index': index, 'edge_weight': weight}
-
-
-def _to_weight(value: Any) -> float:
-    try:
-        return cells.to_number(value)
-    except ValueError:
-        raise ValueError(
-            f"has {value!r}, but an edge table's third column is its weights. "
-            f"Leave it out, or make it numbers"
-        ) from None

@@ -1,29 +1,182 @@
-"""Reads single cells of a table, as people really fill them in."""
+"""A column's cells, in one form whatever library or file they came from."""
 
-import functools
-import re
+import contextlib
 import unicodedata
-from datetime import date, datetime, timedelta, timezone
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import date, timedelta
+from functools import cached_property
+from itertools import chain
 from numbers import Number
 from typing import Any
 
 import narwhals as nw
 import numpy as np
-from dateutil.parser import isoparse
+import pyarrow as pa
+import pyarrow.compute as pc
+from torch import Tensor
 
 #: What spreadsheets and databases write for any empty cell,
-NULLS = {'', 'n/a', '#n/a', 'nan', 'null', '\\n'}
+NULLS = {'', 'n/a', '#n/a', 'nan', 'null', '\\n', '<na>'}
 #: what people write for a name that they lack,
 NAMELESS = NULLS | {'-', '--', '?', 'unknown'}
-#: and what can only be empty among numbers or dates.
+#: and what can only be empty among numbers, dates or vectors.
 PLACEHOLDERS = NAMELESS | {'na', 'nat', 'none'}
-BOOLEANS = {'true': 1.0, 'false': 0.0, 'yes': 1.0, 'no': 0.0}
-NUMBER = re.compile(r'[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?')
-# Thai, Lao, Burmese, Khmer, Japanese and Chinese put no spaces between words.
-UNSPACED = re.compile(
-    '([\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]+)'
-)
-LISTS = (list, tuple, set, frozenset, np.ndarray)
+#: A kind is told from at most this many cells of text, or of any other type.
+SAMPLE_SIZE, TYPED_SAMPLE_SIZE = 5000, 200
+#: Arrow would silently drop the time or the zone of some other Python objects.
+_SAFE_TYPES = {str, np.str_, int, float, list, tuple, np.ndarray, type(None)}
+
+
+class CellError(ValueError):
+    """Takes a column's name, a row's position, and what is wrong there."""
+
+    def __str__(self) -> str:
+        return "The column {!r}, in the row at position {}, {}".format(
+            *self.args
+        )
+
+
+@dataclass
+class Items:
+    """Any number of values for each row. Each distinct value is held once, so
+    that Python never loops over the rows.
+    """
+
+    column: str
+    #: For each item, its row, in rising order, and its place in `values`.
+    rows: np.ndarray
+    codes: np.ndarray
+    values: list[Any]
+
+    def map(self, function: Callable[[Any], Any]) -> list[Any]:
+        """Converts each value, and says in which row that fails."""
+        out: list[Any] = []
+        try:
+            for value in self.values:
+                out.append(function(value))
+        except ValueError as error:
+            row = self.rows[self.codes == len(out)][0]
+            raise CellError(self.column, int(row), error) from None
+        return out
+
+    def convert(self, function: Callable[[Any], Any]) -> 'Items':
+        """Replaces each value, and drops those that become :obj:`None`."""
+        values = self.map(function)
+        known = np.array([value is not None for value in values], bool)
+        if known.all():
+            return replace(self, values=values)
+        kept = known[self.codes]
+        return Items(
+            self.column,
+            self.rows[kept],
+            (known.cumsum() - 1)[self.codes[kept]],
+            [value for value in values if value is not None],
+        )
+
+    def expand(self, split: Callable[[Any], Sequence[Any]]) -> 'Items':
+        """Replaces each value with its parts."""
+        parts = self.map(split)
+        counts = np.fromiter(map(len, parts), int, len(parts))
+        owners = np.repeat(np.arange(len(parts)), counts)
+        found = factorize(list(chain.from_iterable(parts)))
+        return self.join(Items(self.column, owners, *found))
+
+    def join(self, parts: 'Items') -> 'Items':
+        """The same for parts whose rows are places in :obj:`values`."""
+        sizes = np.bincount(parts.rows, minlength=len(self.values))
+        counts = sizes[self.codes]
+        shift = (sizes.cumsum() - sizes)[self.codes] - counts.cumsum() + counts
+        places = np.repeat(shift, counts) + np.arange(counts.sum())
+        rows = np.repeat(self.rows, counts)
+        return Items(self.column, rows, parts.codes[places], parts.values)
+
+    def by_row(self, values: Any, count: int, empty: Any) -> np.ndarray:
+        """Spreads an array over the rows, which hold one item at most."""
+        out = np.full((count, *values.shape[1:]), empty, values.dtype)
+        out[self.rows] = values[self.codes]
+        return out
+
+
+class Cells:
+    """A pandas, polars or Arrow column, or a list. It is held as an Arrow
+    array, or as Python objects where no such array is true to it.
+    """
+
+    def __init__(self, name: str, column: Any) -> None:
+        self.name, self.stored = name, column
+        self.array: Any = _to_arrow(column)
+        self.type = pa.null() if self.array is None else self.array.type
+        #: For what both settling a format and parsing by it work out.
+        self.cache: dict[Any, Any] = {}
+
+    def __len__(self) -> int:
+        return len(self.stored)
+
+    def to_list(self) -> list[Any]:
+        return _to_list(self.stored)
+
+    @cached_property
+    def distinct(self) -> Items:
+        """The cleaned cells that are not empty, with lists as tuples."""
+        if self.array is None or not _is_flat(self.type):
+            codes, values = factorize(list(map(clean, self.to_list())))
+            items = Items(self.name, np.arange(len(self)), codes, values)
+            return items.convert(lambda value: value)
+        encoded = self.array.dictionary_encode()
+        codes = encoded.indices.fill_null(-1).to_numpy()
+        rows, values = np.flatnonzero(codes >= 0), encoded.dictionary
+        items = Items(self.name, rows, codes[rows], values.to_pylist())
+        return items.convert(clean)
+
+    @cached_property
+    def flattened(self) -> tuple[np.ndarray, 'Cells']:
+        """Of a column of Arrow lists, each item's row, and the items."""
+        lengths = pc.list_value_length(self.array).fill_null(0).to_numpy()
+        rows = np.repeat(np.arange(len(self)), lengths)
+        return rows, Cells(self.name, pc.list_flatten(self.array))
+
+    @cached_property
+    def text(self) -> pa.Array:
+        """The cells that are text and no placeholder, with nulls elsewhere."""
+        text = self.array
+        if text is None:
+            items = self.distinct.convert(
+                lambda value: value if isinstance(value, str) else None
+            )
+            values = np.array(items.values, object)
+            text = pa.array(items.by_row(values, len(self), None), pa.string())
+        elif self.type != pa.large_string():
+            return pa.nulls(len(self), pa.string())
+        text = pc.utf8_trim_whitespace(text)
+        blank = pc.is_in(pc.ascii_lower(text), pa.array(PLACEHOLDERS))
+        return pc.if_else(blank, None, text)
+
+    def cast(self, to: pa.DataType) -> pa.Array | None:
+        """The whole column, if it is text that Arrow reads as some type."""
+        if to not in self.cache and self.type == pa.large_string():
+            with contextlib.suppress(pa.ArrowInvalid):
+                self.text[:100].cast(to)  # A failure is slow on a long column.
+                self.cache[to] = self.text.cast(to)
+        return self.cache.setdefault(to, None)
+
+    def sample(self) -> list[Any]:
+        """Cleaned cells from all over the column, none of them blank."""
+        if self.array is None:
+            items = self.distinct.convert(_unless_blank)
+            codes = items.codes[:: len(items.codes) // SAMPLE_SIZE + 1]
+            return [items.values[code] for code in codes]
+        array, size = self.array, TYPED_SAMPLE_SIZE
+        if self.type == pa.large_string():
+            filled = pc.not_equal(self.text, '[]')
+            array, size = self.text.filter(filled), SAMPLE_SIZE
+        elif is_list(self.type):
+            array = array.filter(pc.greater(pc.list_value_length(array), 0))
+        elif pa.types.is_floating(self.type):
+            array = array.filter(pc.invert(pc.is_nan(array)))
+        array = array.drop_null()
+        picked = array.take(np.arange(0, len(array), len(array) // size + 1))
+        return [v for v in map(clean, picked.to_pylist()) if v is not None]
 
 
 def clean(cell: Any) -> Any:
@@ -32,142 +185,99 @@ def clean(cell: Any) -> Any:
     """
     if isinstance(cell, str):
         if not cell.isascii():
+            cell = cell.encode(errors='replace').decode()
             cell = unicodedata.normalize('NFC', cell)
         return ' '.join(cell.split()) or None
-    if isinstance(cell, LISTS):
-        items = [item for item in map(clean, cell) if item is not None]
-        return (
-            sorted(items, key=str)
-            if isinstance(cell, set | frozenset)
-            else items
-        )
-    if isinstance(cell, np.datetime64):
-        cell = cell.astype('datetime64[us]')
-    if isinstance(cell, np.timedelta64):
-        cell = cell / np.timedelta64(1, 's')
+    if type(cell) in (int, bool, bytes) or cell is None:
+        return cell
+    if isinstance(cell, Tensor):
+        return clean(cell.tolist())
+    if isinstance(cell, set | frozenset):
+        return tuple(sorted(map(clean, cell), key=str))
+    if isinstance(cell, list | tuple | np.ndarray):
+        return tuple(map(clean, cell))
+    if isinstance(cell, np.datetime64 | np.timedelta64):
+        cell = cell.astype(f'{cell.dtype.kind}8[us]')
+    if isinstance(cell, np.generic):
+        return clean(cell.item())
     if isinstance(cell, timedelta):
         cell = cell.total_seconds()
-    if isinstance(cell, np.generic):
-        cell = cell.item()
     if cell is getattr(nw.dependencies.get_pandas(), 'NA', None):
         return None
-    if cell is None or cell != cell:
+    if cell != cell:
         return None
     if isinstance(cell, float) and cell.is_integer() and abs(cell) <= 2**53:
         return int(cell)
     return cell if isinstance(cell, Number | date) else clean(str(cell))
 
 
-def key(value: Any) -> str:
-    """The text by which cleaned values are compared, so 7 is ``'7'``."""
-    if isinstance(value, list):
-        raise ValueError(f"must hold single values (got {value!r})")
-    if isinstance(value, float) and abs(value) > 2**53:
-        raise ValueError(
-            f"has the float {value!r}, which has lost digits. Read it as text"
-        )
-    text = str(value)
-    # So pandas saves the integers of a column with gaps.
-    return text[:-2] if text.endswith('.0') and text[:-2].isdigit() else text
+def plain(value: Any, nulls: set[str] = NULLS) -> Any:
+    """Reads bytes as text, and a word for an empty cell as :obj:`None`."""
+    if isinstance(value, bytes):
+        value = clean(value.decode(errors='backslashreplace'))
+    short = isinstance(value, str) and len(value) < 8
+    return None if short and value.lower() in nulls else value
 
 
-def items(value: Any, separator: str | None) -> list[Any]:
-    """The values in a cleaned cell."""
-    if separator and isinstance(value, str):
-        return clean(value.split(separator))
-    return (
-        value if isinstance(value, list) else [] if value is None else [value]
+def factorize(values: Sequence[Any]) -> tuple[np.ndarray, list[Any]]:
+    """Returns each value's place among the distinct ones, and those."""
+    places = {value: i for i, value in enumerate(dict.fromkeys(values))}
+    codes = np.fromiter(map(places.__getitem__, values), int, len(values))
+    return codes, list(places)
+
+
+def is_list(type: pa.DataType) -> bool:
+    kinds = pa.ListType | pa.LargeListType | pa.FixedSizeListType
+    return isinstance(type, kinds)
+
+
+def is_number(type: pa.DataType) -> bool:
+    return pa.types.is_integer(type) or type in (
+        pa.float32(),
+        pa.float64(),
+        pa.bool_(),
     )
 
 
-def entities(value: Any, separator: str | None) -> list[Any]:
-    """The values in a relation's cell that name something."""
-    return [
-        item
-        for item in items(value, separator)
-        if not (isinstance(item, str) and item.lower() in NAMELESS)
-    ]
+def is_date(type: pa.DataType) -> bool:
+    return pa.types.is_timestamp(type) or pa.types.is_date(type)
 
 
-def is_null(value: Any) -> bool:
-    return isinstance(value, str) and value.lower() in NULLS
+def _is_flat(type: pa.DataType) -> bool:
+    return is_number(type) or type == pa.large_string()
 
 
-def is_blank(value: Any) -> bool:
-    return (
-        value is None
-        or isinstance(value, str)
-        and value.lower() in PLACEHOLDERS
-    )
+def _unless_blank(value: Any) -> Any:
+    return None if value in ((), '[]') else plain(value, PLACEHOLDERS)
 
 
-def to_number(value: Any) -> float:
-    if isinstance(value, str):
-        value = BOOLEANS.get(value.lower(), value.replace('\u2212', '-'))
-    if is_blank(value):
-        return np.nan
-    if (
-        isinstance(value, str)
-        and NUMBER.fullmatch(value)
-        or isinstance(value, Number)
-    ):
-        if np.isfinite(number := float(value)):  # type: ignore[arg-type]
-            return number
-    raise ValueError(
-        f"has {value!r:.60}, which is no plain finite number. Write numbers as "
-        f"1234.5, without units or thousands separators"
-    )
+def _to_list(column: Any) -> list[Any]:
+    if isinstance(column, pa.Array | pa.ChunkedArray):
+        return column.to_pylist()
+    return column.to_list() if hasattr(column, 'to_list') else list(column)
 
 
-def to_seconds(value: Any) -> float:
-    """Since 1970, with dates that name no time zone taken as UTC."""
-    if is_blank(value):
-        return np.nan
-    if isinstance(value, str):
-        value = _parse_date(value)
-    if not isinstance(value, date):
-        raise ValueError(
-            f"has {value!r:.60}, which is no ISO date. Write dates as "
-            f"2024-02-01, or convert the column with 'pandas.to_datetime' and "
-            f"its 'format'"
-        )
-    if not isinstance(value, datetime):
-        value = datetime(value.year, value.month, value.day)
-    return value.replace(tzinfo=value.tzinfo or timezone.utc).timestamp()
-
-
-@functools.lru_cache(2**14)
-def _parse_date(text: str) -> datetime | str:
+def _to_arrow(column: Any) -> pa.Array | None:
     try:
-        return isoparse(text.replace('/', '-'))
-    except ValueError:
-        return text
-
-
-class _Separators(dict):
-    """Maps all but letters, marks and digits to a space. The regular
-    expression for words would cut Indic scripts at every vowel sign.
-    """
-
-    def __missing__(self, code: int) -> int:
-        self[code] = code if unicodedata.category(chr(code))[0] in 'LMN' else 32
-        return self[code]
-
-
-_SEPARATORS = _Separators()
-
-
-def fold(text: str) -> str:
-    return unicodedata.normalize('NFKC', text).casefold()
-
-
-def words(text: str) -> list[str]:
-    """Splits text in any script. Unspaced ones give characters and pairs."""
-    text = fold(text).translate(_SEPARATORS)
-    if text.isascii():
-        return text.split()
-    parts = UNSPACED.split(text)
-    found = ' '.join(parts[::2]).split()
-    for run in parts[1::2]:
-        found += [*run, *map(str.__add__, run, run[1:])]
-    return found
+        if isinstance(column, pa.Array | pa.ChunkedArray):
+            array = column
+        elif nw.dependencies.is_polars_series(column):
+            array = column.to_arrow()
+        elif getattr(column, 'dtype', object) != np.dtype(object):
+            array = pa.array(column, from_pandas=True)
+        elif set(map(type, cells := _to_list(column))) <= _SAFE_TYPES:
+            array = pa.array(cells, from_pandas=True)
+        else:
+            return None
+        type_ = getattr(array.type, 'value_type', None)
+        if not pa.types.is_dictionary(array.type):
+            type_ = array.type
+        if type_ in (pa.string(), pa.string_view(), pa.null()):
+            type_ = pa.large_string()
+        array = array.cast(pa.float32() if type_ == pa.float16() else type_)
+    except (pa.ArrowException, TypeError, ValueError, OverflowError):
+        return None
+    if isinstance(array, pa.ChunkedArray):
+        array = array.combine_chunks()
+    known = _is_flat(array.type) or is_list(array.type) or is_date(array.type)
+    return array if known else None

@@ -1,14 +1,14 @@
 """One view of pandas, polars and Arrow tables."""
 
-from collections.abc import Callable, Iterable
+import re
+import unicodedata
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
-from typing import Any, TypeVar
+from typing import Any
 
 import narwhals as nw
 
-from .cells import clean
-
-T = TypeVar('T')
+from .cells import Cells
 
 
 def is_frame(value: Any) -> bool:
@@ -37,10 +37,39 @@ def require_one_index(values: Iterable[tuple[str, Any]]) -> Any:
     return shared
 
 
-class Table:
-    """Reads a table's columns by name."""
+def has_times(value: Any) -> bool:
+    """Whether a table has dates or durations, which are no numbers until a unit
+    of ticks is chosen.
+    """
+    if not is_frame(value):
+        return False
+    types = value.dtypes if hasattr(value, 'dtypes') else value.schema.types
+    return any(re.match('(?i)date|time|duration', str(t)) for t in types)
 
-    def __init__(self, frame: Any) -> None:
+
+def match_names(found: list[str], wanted: Collection[str]) -> list[str]:
+    """Gives a header the wanted names from which it differs only by case,
+    spaces, underscores or hyphens.
+    """
+    lacking = {loose_name(name): name for name in wanted if name not in found}
+    return [
+        name if name in wanted else lacking.get(loose_name(name), name)
+        for name in found
+    ]
+
+
+def loose_name(name: str) -> str:
+    return re.sub(r'[\s_-]', '', unicodedata.normalize('NFC', name).casefold())
+
+
+class Table:
+    """Reads a table's columns by name. A named pandas index is one too.
+
+    Args:
+        wanted: Names that columns take by :func:`match_names`.
+    """
+
+    def __init__(self, frame: Any, wanted: Collection[str] = ()) -> None:
         if not is_frame(frame):
             raise TypeError(
                 f"Expected a pandas, polars or Arrow table "
@@ -50,39 +79,33 @@ class Table:
         self.columns = list(
             getattr(frame, 'column_names', None) or frame.columns
         )
-        self.names = [str(name) for name in self.columns]
+        self.levels = [
+            name
+            for name in getattr(pandas_index(frame), 'names', [])
+            if name is not None and name not in self.columns
+        ]
+        names = [str(name) for name in self.columns + self.levels]
+        self.names = match_names(names, wanted)
+        self._cells: dict[str, Cells] = {}
 
     def __len__(self) -> int:
         return len(self.frame)
 
-    def cells(self, name: Any) -> list[Any]:
-        """Returns a column as it is stored."""
-        count = self.names.count(str(name))
+    def __getitem__(self, name: Any) -> Cells:
+        if (name := str(name)) in self._cells:
+            return self._cells[name]
+        count = self.names.count(name)
         if count == 0:
-            near = get_close_matches(str(name), self.names)
+            near = get_close_matches(name, self.names)
             raise ValueError(
                 f"The table has no column {name!r} (but has "
-                f"{near or self.names})"
+                f"{near or self.names[:30]})"
             )
         if count > 1:
             raise ValueError(f"The table has {count} columns named {name!r}")
-        column = self.frame[self.columns[self.names.index(str(name))]]
-        return nw.from_native(column, series_only=True).to_list()
-
-    def read(self, name: Any, convert: Callable[[Any], T]) -> list[T]:
-        """Converts each cleaned cell, and says where one fails."""
-        return convert_cells(self.cells(name), name, convert)
-
-
-def convert_cells(
-    cells: Iterable[Any], name: Any, convert: Callable[[Any], T]
-) -> list[T]:
-    out: list[T] = []
-    try:
-        for cell in cells:
-            out.append(convert(clean(cell)))
-    except ValueError as error:
-        raise ValueError(
-            f"The column {name!r}, in the row at position {len(out)}, {error}"
-        ) from None
-    return out
+        own = (self.columns + self.levels)[self.names.index(name)]
+        if own in self.levels:
+            column = self.frame.index.get_level_values(own)
+        else:
+            column = self.frame[own]
+        return self._cells.setdefault(name, Cells(name, column))

@@ -3,111 +3,131 @@
 from collections import Counter
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from torch_geometric_cold.data.labels import plain_scalar
 
-from . import cells
-from .frames import Table
+from .cells import Cells, Items, is_list, plain
+from .column import Hints
+from .lists import read_items, refuse_joined
+from .tokens import List
+from .words import fold
 
 #: Up to this many distinct values are believed to be classes.
 FEW_CLASSES = 20
 MAX_TAG_CELLS = 2**31
 
 
-def read_labels(
-    table: Table, name: Any, separator: str | None
-) -> tuple[Tensor, list[Any] | None]:
+def read_labels(cells: Cells, hints: Hints) -> tuple[Tensor, list[Any] | None]:
     """Returns :obj:`y` and the classes' own values. Whole numbers from zero up
-    need none, being their own ids.
+    need none, being their own ids. A given kind turns off every check on what
+    the column looks like.
     """
-    values = table.read(
-        name, lambda value: None if cells.is_null(value) else value
-    )
-    if any(
-        isinstance(value, list) or separator and separator in str(value)
-        for value in values
-    ):
-        return read_tags(values, name, separator)
+    if hints.kind not in (None, 'category', 'list'):
+        raise ValueError(
+            f"The kind of the label {cells.name!r} must be 'category' or "
+            f"'list' (got {hints.kind!r})"
+        )
+    if hints.kind == 'list' or hints.kind is None and _has_tags(cells, hints):
+        y, names = read_tags(cells, hints.separator)
+        if hints.kind is None:
+            _refuse_two_spellings(cells.name, names)
+        return y, names
 
-    counts = Counter(value for value in values if value is not None)
-    _refuse_other_columns(counts, name)
+    items = read_classes(cells)
+    counts: Counter = Counter()
+    for value, count in zip(
+        items.values, np.bincount(items.codes), strict=True
+    ):
+        counts[value] += int(count)
+    if hints.kind is None:
+        refuse_joined(cells.name, counts)
+        _refuse_other_columns(cells.name, counts)
+        _refuse_two_spellings(cells.name, list(counts))
     numbers = [value for value in counts if type(value) is int]
     if min(numbers, default=0) == -1:
         if max(numbers) <= 1:
             raise ValueError(
-                f"The label {name!r} has -1, which may be a class or "
+                f"The label {cells.name!r} has -1, which may be a class or "
                 f"mean unlabelled. Name the class, or leave those cells empty"
             )
-        del counts[-1]
-        values = [None if value == -1 else value for value in values]
-    if all(type(value) is int and 0 <= value < 2**53 for value in counts):
-        ids = [-1 if value is None else value for value in values]
-        return torch.tensor(ids, dtype=torch.long), None
-    return number_classes(values)
+        items = items.convert(lambda value: None if value == -1 else value)
+    if all(type(value) is int and 0 <= value < 2**53 for value in items.values):
+        return as_ids(items, len(cells)), None
+    return number_classes(items, len(cells))
 
 
-def number_classes(values: list[Any]) -> tuple[Tensor, list[Any]]:
+def read_classes(cells: Cells) -> Items:
+    return cells.distinct.convert(plain)
+
+
+def as_ids(items: Items, count: int) -> Tensor:
+    """Takes whole numbers as they are, with -1 for an empty cell."""
+    return torch.from_numpy(
+        items.by_row(np.array(items.values, int), count, -1)
+    )
+
+
+def number_classes(items: Items, count: int) -> tuple[Tensor, list[Any]]:
     """Numbers the sorted values, with -1 for an empty cell."""
-    names, code = _number(set(values) - {None})
-    ids = [
-        -1 if value is None else code[str(plain_scalar(value))]
-        for value in values
-    ]
-    return torch.tensor(ids, dtype=torch.long), names
+    names, ids = _number(items.values)
+    return torch.from_numpy(items.by_row(ids, count, -1)), names
 
 
-def _number(values: Any) -> tuple[list[Any], dict[str, int]]:
-    names: dict[str, Any] = {}
-    for value in sorted(
-        map(plain_scalar, values), key=lambda v: (isinstance(v, str), v)
-    ):
-        names.setdefault(str(value), value)
-    return list(names.values()), {text: i for i, text in enumerate(names)}
-
-
-def read_tags(
-    values: list[Any], name: Any, separator: str | None
-) -> tuple[Tensor, list[Any]]:
+def read_tags(cells: Cells, separator: str | None) -> tuple[Tensor, list[Any]]:
     """An empty list has no tags, and an empty cell is unlabelled."""
-    rows = [cells.items(value, separator) for value in values]
-    names, code = _number({tag for row in rows for tag in row})
-    if len(names) * len(rows) > MAX_TAG_CELLS:
+    items = read_items(cells, separator, literals=True)
+    names, ids = _number(items.values)
+    if len(names) * len(cells) > MAX_TAG_CELLS:
         raise ValueError(
-            f"The label {name!r} has {len(names):,} tags on {len(rows):,} "
-            f"rows, and the limit for their product is {MAX_TAG_CELLS:,}. "
-            f"Drop rare tags"
+            f"The label {cells.name!r} has {len(names):,} tags on "
+            f"{len(cells):,} rows, and the limit for their product is "
+            f"{MAX_TAG_CELLS:,}. Drop rare tags"
         )
-    y = torch.zeros(len(rows), len(names), dtype=torch.int8)
-    y[
-        [i for i, row in enumerate(rows) for _ in row],
-        [code[str(tag)] for row in rows for tag in row],
-    ] = 1
-    y[[i for i, value in enumerate(values) if value is None]] = -1
-    return y, names
+    y = np.full((len(cells), len(names)), -1, np.int8)
+    if is_list(cells.type):
+        y[cells.array.is_valid().to_numpy(zero_copy_only=False)] = 0
+    else:
+        y[read_classes(cells).rows] = 0
+    y[items.rows, ids[items.codes]] = 1
+    return torch.from_numpy(y), names
 
 
-def _refuse_other_columns(counts: Counter, name: Any) -> None:
-    for mark in '|;,':
-        joined = [
-            value
-            for value in counts
-            if isinstance(value, str) and mark in value
-        ]
-        parts = {
-            str(part) for value in counts for part in cells.items(value, mark)
-        }
-        # Tags recur in other combinations, and the parts of a name do not.
-        if len(joined) > 1 and len(parts) < len(counts):
+def _has_tags(cells: Cells, hints: Hints) -> bool:
+    if is_list(cells.type):
+        return True
+    values = read_classes(cells).values
+    return bool(values) and List.recognizes(values, hints)
+
+
+def _number(values: list[Any]) -> tuple[list[Any], np.ndarray]:
+    """Returns the sorted names, and each value's place among them."""
+    values = list(map(plain_scalar, values))
+    names: dict[str, Any] = {}
+    for value in sorted(values, key=lambda v: (isinstance(v, str), v)):
+        names.setdefault(str(value), value)
+    code = {text: i for i, text in enumerate(names)}
+    return list(names.values()), np.array([code[str(v)] for v in values], int)
+
+
+def _refuse_two_spellings(name: str, classes: list[Any]) -> None:
+    first: dict[str, str] = {}
+    for text in map(str, classes):
+        if first.setdefault(fold(text), text) != text:
             raise ValueError(
-                f"The label {name!r} looks like lists of tags, such as "
-                f"{joined[0]!r}. Pass separator={mark!r} to predict several "
-                f"tags a row, or keep one tag in each cell"
+                f"The label {name!r} has both {first[fold(text)]!r} and "
+                f"{text!r}. Write them alike, or to keep both, pass "
+                f"kinds={{{name!r}: 'category'}}, or 'list' for tags"
             )
+
+
+def _refuse_other_columns(name: str, counts: Counter) -> None:
     if len(counts) <= FEW_CLASSES:
         return
     found = f"has {len(counts):,} distinct values in {counts.total():,} rows"
+    remedy = f"kinds={{{name!r}: 'category'}} if it holds classes"
     mostly_unique = len(counts) > counts.total() / 2
     if not any(isinstance(value, str) for value in counts):
         whole = all(type(value) is int for value in counts)
@@ -116,11 +136,10 @@ def _refuse_other_columns(counts: Counter, name: Any) -> None:
         if mostly_unique or not whole or rare and not ids:
             raise ValueError(
                 f"The label {name!r} {found}, and looks like numbers. Pass it "
-                f"as 'target' for 'ColdStartRegressor', or as text if it "
-                f"holds classes"
+                f"as 'target' for 'ColdStartRegressor', or {remedy}"
             )
     elif mostly_unique:
         raise ValueError(
             f"The label {name!r} {found}, and looks like ids or free text. "
-            f"Pass a column of classes"
+            f"Pass another column, or {remedy}"
         )

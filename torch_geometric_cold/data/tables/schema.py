@@ -1,18 +1,30 @@
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from difflib import get_close_matches
 from typing import Any
 
+import numpy as np
 import torch
 
 from torch_geometric_cold.data.features import RELATION, Modality
 from torch_geometric_cold.ops import SparseMatrix
 
-from .columns import hashed_matrix, numbers
+from .column import Column, DenseColumn, Hints
 from .frames import Table
+from .kinds import KINDS
+from .migration import from_format_2
+from .numbers import Empty
+from .tokens import Entities, TokenColumn
 
 #: The attribute under which a graph keeps its table's schema, as JSON.
 SCHEMA = 'table_schema'
+#: The width of a matrix with hashed columns. Among a million values, one in a
+#: thousand shares its column, and the empty columns cost nothing.
+HASH_WIDTH = 2**30
+#: How alike a name must be to count as a typing slip: 'autor' for 'author',
+#: but not 'actor_3' for 'actor_2'.
+SLIP_SIMILARITY = 0.88
 
 
 @dataclass
@@ -21,71 +33,170 @@ class TableSchema:
     rows as it read the old.
     """
 
-    #: For each modality that is made of raw columns, each column's kind.
-    modalities: dict[str, dict[str, str]] = field(default_factory=dict)
-    #: For each relation that a raw row is asked for, its columns.
-    relations: dict[str, list[str]] = field(default_factory=dict)
-    #: One for all columns, or one for each that has any.
-    separator: str | dict[str, str] | None = None
-    vector_widths: dict[str, int] = field(default_factory=dict)
+    #: The columns of each modality that is made of raw ones.
+    modalities: dict[str, list[Column]] = field(default_factory=dict)
+    #: The columns of each relation that a raw row is asked for.
+    relations: dict[str, list[Entities]] = field(default_factory=dict)
     id: str | None = None
     label: str | None = None
     target: str | None = None
+    #: How the label or the target is read.
+    y_hints: Hints = Hints()
 
     @classmethod
     def of(cls, store: Mapping[str, Any]) -> 'TableSchema | None':
         text = store.get(SCHEMA)
         text = text[0] if isinstance(text, list) else text  # In a `Batch`.
-        return None if text is None else cls(**json.loads(text))
+        return None if text is None else cls.from_config(json.loads(text))
 
-    def to_json(self) -> str:
-        return json.dumps(asdict(self))
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> 'TableSchema':
+        config = dict(config) if 'y_hints' in config else from_format_2(config)
+        kinds = KINDS | {Entities.kind: Entities}
+
+        def column(kind: str, **format: Any) -> Column:
+            return kinds[kind](**format)
+
+        for part in ('modalities', 'relations'):
+            config[part] = {
+                name: [column(**fields) for fields in columns]
+                for name, columns in config[part].items()
+            }
+        config['y_hints'] = Hints(*config['y_hints'])
+        return cls(**config)
+
+    def config(self) -> dict[str, Any]:
+        """Returns what JSON can hold."""
+        config = dict(vars(self))
+        for part in ('modalities', 'relations'):
+            config[part] = {
+                name: [{'kind': c.kind, **asdict(c)} for c in columns]
+                for name, columns in config[part].items()
+            }
+        return config
 
     @property
-    def kinds(self) -> dict[str, str]:
-        return {
-            name: kind
-            for part in self.modalities.values()
-            for name, kind in part.items()
-        }
+    def features(self) -> dict[str, Column]:
+        return {c.name: c for part in self.modalities.values() for c in part}
 
-    def separator_of(self, column: Any) -> str | None:
-        if isinstance(self.separator, dict):
-            return self.separator.get(str(column))
-        return self.separator
+    @property
+    def kinds(self) -> 'ColumnKinds':
+        return ColumnKinds(self)
+
+    @property
+    def required(self) -> list[str]:
+        """The columns that a new row must have."""
+        columns = self.features.values()
+        return [c.name for c in columns if not isinstance(c, Empty)]
+
+    @property
+    def names(self) -> list[str]:
+        """The columns that count in a new row."""
+        related = [c.name for part in self.relations.values() for c in part]
+        return [*self.features, *related, *filter(None, [self.id])]
+
+    def roles(self, name: str, width: int) -> list[str] | None:
+        """What a modality's first columns hold. The rest are tokens. Returns
+        :obj:`None` for a matrix that did not come from raw columns.
+        """
+        if name.startswith(RELATION):
+            return []
+        columns = self.modalities.get(name, [])
+        dense = [c for c in columns if isinstance(c, DenseColumn)]
+        roles = [role for column in dense for role in column.roles]
+        own_width = len(roles) if dense == columns else HASH_WIDTH
+        return roles if width == own_width else None
 
     def read_modality(self, table: Table, name: str) -> Modality:
-        dense, hashed = [], {}
-        for column, kind in self.modalities[name].items():
-            if kind in ('category', 'text', 'list'):
-                hashed[column] = kind
-                continue
-            dense.append(
-                numbers(table, column, kind, self.vector_widths.get(column))
-            )
-            if kind == 'vector':
-                self.vector_widths[column] = dense[-1].shape[1]
-        return self._modality(table, name, hashed, dense)
+        return _read(table, name, self.modalities[name])
 
     def read_relations(self, table: Table) -> dict[str, Modality]:
         """Reads those of which the table has any column."""
-        found = {}
+        found, known = {}, {*self.names, self.label, self.target}
+        others = [name.lower() for name in table.names if name not in known]
         for name, columns in self.relations.items():
-            kinds = {
-                column: 'entity' for column in columns if column in table.names
-            }
-            if kinds:
-                found[RELATION + name] = self._modality(
-                    table, RELATION + name, kinds, []
-                )
+            for absent in (
+                c.name for c in columns if c.name not in table.names
+            ):
+                if near := get_close_matches(
+                    absent.lower(), others, 1, SLIP_SIMILARITY
+                ):
+                    raise ValueError(
+                        f"The table has the column {near[0]!r} but not "
+                        f"{absent!r}. Rename it, or add {absent!r} with empty "
+                        f"cells"
+                    )
+            if given := [c for c in columns if c.name in table.names]:
+                found[RELATION + name] = _read(table, RELATION + name, given)
         return found
 
-    def _modality(
-        self, table: Table, name: str, kinds: dict[str, str], dense: list
-    ) -> Modality:
-        separators = {column: self.separator_of(column) for column in kinds}
-        x = hashed_matrix(table, kinds, separators, dense)
-        missing = torch.zeros(len(table), dtype=torch.bool)
-        if isinstance(x, SparseMatrix) and not dense:
-            missing = x.ptr.diff() == 0
-        return Modality(name, x, missing)
+    def require_agreement(self, given: 'TableSchema') -> None:
+        """Refuses a graph whose matrices mean something else than these."""
+        remedy = (
+            "Pass 'from_table' the same columns in the same order, the same "
+            "'separator', and 'kinds=model.column_kinds_'"
+        )
+        pairs: list[tuple[Column, Column]] = []
+        for name, columns in given.modalities.items():
+            known = self.modalities.get(name, [])
+            if [c.name for c in columns] != [c.name for c in known]:
+                raise ValueError(
+                    f"'{name}' has the columns {[c.name for c in columns]}, "
+                    f"but the model was fitted on {[c.name for c in known]}. "
+                    f"{remedy}"
+                )
+            pairs += zip(known, columns, strict=True)
+        for name, related in given.relations.items():
+            fitted = {c.name: c for c in self.relations.get(name, [])}
+            pairs += [(fitted[c.name], c) for c in related if c.name in fitted]
+        for old, new in pairs:
+            marks = [getattr(c, 'separator', None) for c in (old, new)]
+            if not old.agrees_with(new) or marks[0] not in (None, marks[1]):
+                raise ValueError(
+                    f"The column {old.name!r} was read as {new}, but the model "
+                    f"was fitted on {old}. {remedy}"
+                )
+
+
+class ColumnKinds(dict):
+    """Each feature column's kind. As the :obj:`kinds` of :func:`from_table`, it
+    also brings the formats that the model has saved.
+    """
+
+    def __init__(self, schema: TableSchema) -> None:
+        super().__init__({c.name: c.kind for c in schema.features.values()})
+        self.schema = schema
+
+
+def _read(table: Table, name: str, columns: Sequence[Column]) -> Modality:
+    """Returns the dense columns, and then a one for each distinct token."""
+    count = len(table)
+    dense = [
+        np.full((count, 1), np.nan)
+        if isinstance(c, Empty)
+        else c.parse(table[c.name])
+        for c in columns
+        if isinstance(c, DenseColumn)
+    ]
+    values = np.hstack([np.zeros((count, 0)), *dense])
+    if len(dense) == len(columns):
+        present = torch.zeros(count, dtype=torch.bool)
+        return Modality(name, torch.from_numpy(values), present)
+    start = values.shape[1]
+    row, col = values.nonzero()
+    keys = [row * HASH_WIDTH + col]
+    for column in columns:
+        if isinstance(column, TokenColumn):
+            row, hashes = column.parse(table[column.name])
+            keys.append(
+                row * HASH_WIDTH + start + hashes % (HASH_WIDTH - start)
+            )
+    flat = np.sort(np.concatenate(keys))
+    row, col = np.divmod(flat[np.diff(flat, prepend=-1) > 0], HASH_WIDTH)
+    value = np.ones(len(col), float if start else np.float32)
+    value[col < start] = values[values != 0]
+    ptr = torch.from_numpy(np.searchsorted(row, np.arange(count + 1)))
+    x = SparseMatrix(
+        ptr, torch.from_numpy(col), torch.from_numpy(value), HASH_WIDTH
+    )
+    return Modality(name, x, (ptr.diff() == 0) & (start == 0))

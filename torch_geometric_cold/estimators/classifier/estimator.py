@@ -9,8 +9,14 @@ from sklearn.utils import Tags
 from torch import Tensor
 
 from torch_geometric_cold.data import Graph
-from torch_geometric_cold.data.tables.labels import number_classes, read_tags
-from torch_geometric_cold.data.tables.schema import TableSchema
+from torch_geometric_cold.data.tables.cells import Cells
+from torch_geometric_cold.data.tables.column import Hints
+from torch_geometric_cold.data.tables.labels import (
+    as_ids,
+    number_classes,
+    read_classes,
+    read_tags,
+)
 from torch_geometric_cold.data.views import Metapath
 from torch_geometric_cold.estimators.job import Job
 from torch_geometric_cold.estimators.storage import to_json
@@ -34,8 +40,8 @@ class ColdStartClassifier(ClassifierMixin, SupervisedEstimator):
 
     It learns from the labels under :obj:`train_mask`, and stops early and
     calibrates its probabilities on :obj:`val_mask`. Without that mask it
-    holds out cold validation nodes of its own. A :obj:`y` of shape ``[N, C]``
-    gives each node several tags.
+    holds out cold validation nodes of its own, and then fits again with them. A
+    :obj:`y` of shape ``[N, C]`` gives each node several tags.
 
     Args:
         seed: Fixes the fit. Without it, :func:`torch.manual_seed` does.
@@ -181,18 +187,18 @@ class ColdStartClassifier(ClassifierMixin, SupervisedEstimator):
         own = _from_table(graph) and self.class_names_ is not None
         return graph.class_names or (range(2**53) if own else None)
 
-    def _read_cells(self, values: list[Any]) -> tuple[Tensor, list[Any] | None]:
+    def _read_cells(
+        self, cells: Cells, hints: Hints
+    ) -> tuple[Tensor, list[Any] | None]:
         if self.multilabel_:
-            schema = self.schema_ or TableSchema()
-            return read_tags(values, 'y', schema.separator_of(schema.label))
+            return read_tags(cells, hints.separator)
+        items = read_classes(cells)
         has_numbers = any(
             isinstance(name, int | float) for name in self.class_names_ or []
         )
-        if not has_numbers and all(
-            value is None or type(value) is int for value in values
-        ):
-            return torch.tensor([-1 if v is None else v for v in values]), None
-        return number_classes(values)
+        if not has_numbers and all(type(v) is int for v in items.values):
+            return as_ids(items, len(cells)), None
+        return number_classes(items, len(cells))
 
     def _truth(self, y: np.ndarray, names: Sequence[Any] | None) -> np.ndarray:
         """Puts labels in terms of the outputs, with -1 for an unknown class.

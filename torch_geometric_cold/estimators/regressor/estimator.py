@@ -7,8 +7,9 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from torch import Tensor
 
-from torch_geometric_cold.data.tables.cells import to_number
-from torch_geometric_cold.data.tables.frames import convert_cells
+from torch_geometric_cold.data.tables.cells import Cells
+from torch_geometric_cold.data.tables.column import Hints
+from torch_geometric_cold.data.tables.numbers import Number
 from torch_geometric_cold.estimators.job import Job
 from torch_geometric_cold.estimators.supervised.estimator import (
     Outputs,
@@ -58,9 +59,8 @@ class ColdStartRegressor(RegressorMixin, SupervisedEstimator):
         values, truth = self._scored(nodes, y)
         return float(r2_score(truth, values[:, 0]))
 
-    def _read_cells(self, values: list[Any]) -> tuple[Tensor, None]:
-        numbers = convert_cells(values, 'y', to_number)
-        return torch.tensor(numbers, dtype=torch.float64), None
+    def _read_cells(self, cells: Cells, hints: Hints) -> tuple[Tensor, None]:
+        return torch.tensor(Number.fit(cells, hints).parse(cells)[:, 0]), None
 
     def _truth(self, y: np.ndarray, names: Sequence[Any] | None) -> np.ndarray:
         return y.astype(float)

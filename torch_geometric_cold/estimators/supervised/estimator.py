@@ -1,6 +1,7 @@
 import copy
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,9 @@ from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.arrays import as_tensor, to_numpy
 from torch_geometric_cold.data.labels import labelled_mask, read_y
 from torch_geometric_cold.data.subgraph import Subgraph
-from torch_geometric_cold.data.tables.cells import clean
+from torch_geometric_cold.data.tables.cells import Cells
+from torch_geometric_cold.data.tables.column import Hints
+from torch_geometric_cold.data.tables.schema import TableSchema
 from torch_geometric_cold.data.views import Metapath
 from torch_geometric_cold.estimators.base import ColdStartEstimator
 from torch_geometric_cold.estimators.inputs import Nodes
@@ -39,6 +42,9 @@ SHAPE = 'hidden_channels', 'num_hops', 'num_layers', 'heads', 'num_experts'
 NOISE = 'dropout', 'input_dropout', 'modality_dropout'
 #: More validation nodes would cost more than the epoch that they judge.
 MAX_VALIDATION = 5000
+#: A larger graph holds out too small a share to be worth a second fit. A table
+#: gets one anyway, since any of its rows may be an entity's only one.
+MAX_REPEATED = 100_000
 #: How far a warm start's validation score may lie below a fresh fit's.
 MAX_GAP = 0.02
 #: On fewer nodes the variance that a score divides by is itself mostly noise.
@@ -119,7 +125,7 @@ class SupervisedEstimator(ColdStartEstimator):
 
     @abstractmethod
     def _read_cells(
-        self, values: list[Any]
+        self, cells: Cells, hints: Hints
     ) -> tuple[Tensor, Sequence[Any] | None]:
         """Turns labels as a table holds them into a :obj:`y` and its names."""
 
@@ -147,7 +153,7 @@ class SupervisedEstimator(ColdStartEstimator):
     def _prepare(self, job: Job) -> Prepared:
         recipe, generator = job.recipe, job.runtime.generator(PREPARE)
         labels = Supervision.read(job.graph, job.cold, self._numeric)
-        labels.hold_out(generator)
+        held = 0 if job.validated else labels.hold_out(generator)
         outputs = self._outputs(job, labels)
         warm = Subgraph(job.graph, ~labels.cold, recipe.normalize_edges)
         network, tokens = self._start(job, warm, labels, outputs.source)
@@ -188,6 +194,7 @@ class SupervisedEstimator(ColdStartEstimator):
             'val_nodes': val,
             'val_target': labels.targets(val),
         }
+        is_table = job.graph.schema is not None
         return Prepared(
             network,
             warm,
@@ -196,6 +203,8 @@ class SupervisedEstimator(ColdStartEstimator):
             schedule=recipe.schedule(len(nodes)),
             targets=move_all(targets, warm.device),
             fitted=outputs.fitted,
+            is_repeated=held > 0
+            and (is_table or warm.num_nodes < MAX_REPEATED),
         )
 
     def _objective(self, job: Job, prepared: Prepared) -> SupervisedObjective:
@@ -218,7 +227,12 @@ class SupervisedEstimator(ColdStartEstimator):
 
     def _finish(self, job: Job, prepared: Prepared, objective: Any) -> None:
         network, columns = prepared.network, objective.columns
-        factor, shift = objective.validation.calibrate()
+        prepared.calibration = (
+            job.validated.calibration
+            if job.validated
+            else objective.validation.calibrate()
+        )
+        network.linear_share, factor, shift = prepared.calibration
         if getattr(self, 'class_weight', None) is None:  # Which sets the prior.
             shift = network.scale[columns] * shift.to(network.device)
             network.offset[columns] += shift
@@ -231,12 +245,14 @@ class SupervisedEstimator(ColdStartEstimator):
         if (count := len(prepared.targets['val_nodes'])) < MIN_VALIDATION:
             return
         unweighted = dict.fromkeys({'class_weight'} & vars(self).keys())
-        fresh = clone(self).set_params(  # Weights may name absent classes.
-            warm_start=False, seed=job.runtime.seed, **unweighted
-        )
+        # Weights may name absent classes.
+        fresh = clone(self).set_params(**unweighted)
         ours, theirs = (
             max(record.get('val_score', 0.0) for record in records)
-            for records in (history, fresh.fit(job.graph).history_)
+            for records in (
+                history,
+                fresh._train(replace(job, earlier=None))[1],
+            )
         )
         chance = 2 * (abs(1 - ours) / count) ** 0.5  # Two standard errors.
         if theirs - ours > max(MAX_GAP, chance):
@@ -302,8 +318,10 @@ class SupervisedEstimator(ColdStartEstimator):
             order = nodes.aligned(y, torch.arange(len(y)), 'y')
             names, mask = None, torch.ones(len(nodes), dtype=torch.bool)
             if not isinstance(y, Tensor) and not _is_matrix(y):
-                y, names = self._read_cells([clean(cell) for cell in y])
-            y = read_y(read_y(y, len(y)).cpu()[order], len(nodes))
+                hints = (self.schema_ or TableSchema()).y_hints
+                y, names = self._read_cells(Cells('y', y), hints)
+            tags = self.network_.task.name == 'multilabel'
+            y = read_y(read_y(y, len(y), tags).cpu()[order], len(nodes), tags)
         if y is None or not bool(
             (mask := mask & labelled_mask(y.cpu(), self._numeric)).any()
         ):

@@ -46,13 +46,13 @@ class Validation:
         return right | out if accuracy_first else out | right
 
     @torch.no_grad()
-    def calibrate(self) -> tuple[float, Tensor]:
-        """Adjusts the linear model's share, and returns a factor and a shift
-        for the scores.
+    def calibrate(self) -> tuple[float, float, Tensor]:
+        """Adjusts the linear model's share. Returns it, and a factor and a
+        shift for the scores.
         """
         network = self.network
         if len(self.target) == 0:
-            return 1.0, torch.zeros(len(self.columns))
+            return network.linear_share, 1.0, torch.zeros(len(self.columns))
         if network.linear is not None:
             student = network.student(self.rows)[:, self.columns]
             linear = network.linear_scores(self.rows)[:, self.columns]
@@ -70,7 +70,8 @@ class Validation:
             self.target.cpu(),
         )
         factor = fit_scale(scores, target, self.task)
-        return factor, fit_shift(factor * scores, target, self.task)
+        shift = fit_shift(factor * scores, target, self.task)
+        return network.linear_share, factor, shift
 
 
 def fit_shift(scores: Tensor, target: Tensor, task: Task) -> Tensor:

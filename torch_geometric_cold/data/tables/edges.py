@@ -1,0 +1,161 @@
+"""Reads ids, and the edges that relations and edge tables give."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.utils import coalesce, to_undirected
+
+from torch_geometric_cold.data.labels import plain_scalar
+
+from .cells import CellError, Cells
+from .column import Hints
+from .frames import Table, pandas_index
+from .keys import key, needs_exact, written
+from .numbers import Number
+from .tokens import Entities
+
+_USER = re.compile(
+    'user|customer|client|member|visitor|viewer|reader|listener|buyer|shopper'
+    '|session|friend|follow',
+    re.IGNORECASE,
+)
+_INTERACTIONS = (
+    "For users' interactions with these rows, add a column that lists each "
+    "row's users, as from log.groupby('item_id')['user_id'].agg(list), and "
+    "name it in 'relations'"
+)
+
+
+def read_ids(table: Table, name: str | None) -> list[Any]:
+    index = pandas_index(table.frame)
+    if name is None and (index is None or type(index).__name__ == 'RangeIndex'):
+        return list(range(len(table)) if index is None else index)
+    cells = Cells('index', index) if name is None else table[name]
+    items = cells.distinct
+    texts = items.map(written)
+    if len(items.rows) < len(cells):
+        row = np.setdiff1d(np.arange(len(cells)), items.rows)[0]
+        raise CellError(cells.name, int(row), "is empty, and an id may not be")
+    if len(set(texts)) < len(cells):
+        counts = Counter(texts[code] for code in items.codes)
+        repeated = [text for text, count in counts.items() if count > 1]
+        raise ValueError(
+            f"The id {cells.name!r} has {len(repeated)} repeated values, such "
+            f"as {repeated[:5]}. Pass a unique column as 'id', or reset the "
+            f"index"
+        )
+    return items.map(plain_scalar)
+
+
+def read_relation(
+    table: Table, columns: Sequence[Entities]
+) -> tuple[Tensor, list[Any]]:
+    """Returns the edges from rows to entities, and those entities."""
+    places: dict[str, int] = {}
+    entities: list[Any] = []
+    pairs = []
+    for column in columns:
+        items, found = column.entities(table[column.name]), []
+        for value in items.values:
+            found.append(
+                places.setdefault(key(value, column.exact), len(places))
+            )
+            if len(places) > len(entities):
+                entities.append(plain_scalar(value))
+        pairs.append(items.rows << 32 | np.array(found, int)[items.codes])
+    flat = np.sort(np.concatenate(pairs))
+    flat = flat[np.diff(flat, prepend=-1) > 0]
+    return torch.from_numpy(np.stack(np.divmod(flat, 2**32))), entities
+
+
+def id_locator(ids: list[Any]) -> Callable[[Any], int]:
+    """Returns a function from a cleaned cell to its row, or -1."""
+    exact = needs_exact([], list(map(written, ids)))
+    rows = {key(value, exact): row for row, value in enumerate(ids)}
+    return lambda value: rows.get(key(value, exact), -1)
+
+
+def read_pairs(
+    pairs: Table, name: str, ids: list[Any], directed: bool, hints: Hints
+) -> dict[str, Tensor]:
+    """Takes the :obj:`hints` for the column of weights."""
+    if len(pairs.columns) not in (2, 3):
+        raise ValueError(
+            f"The edge table '{name}' must have two id columns "
+            f"and perhaps a weight (got {pairs.columns})"
+        )
+    locate, ends, unknown = id_locator(ids), [], []
+    for column in pairs.columns[:2]:
+        items = pairs[column].distinct
+        rows = np.array(items.map(locate), int)
+        unknown += [items.values[i] for i in np.flatnonzero(rows < 0)]
+        ends.append(items.by_row(rows, len(pairs), -1))
+    index = torch.from_numpy(np.stack(ends))
+    filled = (index >= 0).any(0)
+    if unknown or bool((index[:, filled] < 0).any()):
+        raise ValueError(
+            f"The edge table '{name}' has ids that the table lacks, such as "
+            f"{unknown[:5] or [None]}. Both columns must name its rows. "
+            f"{_INTERACTIONS}"
+        )
+    index = index[:, filled]
+    if _are_interactions(pairs, index, len(ids)):
+        raise ValueError(
+            f"The edge table '{name}', with the columns {pairs.columns}, seems "
+            f"to join two kinds of thing whose ids overlap. {_INTERACTIONS}. "
+            f"If both do name this table's rows, call them 'source' and "
+            f"'target'"
+        )
+    weight = None
+    if len(pairs.columns) == 3:
+        weight = _read_weights(pairs[pairs.columns[2]], name, hints, filled)
+    index, weight = coalesce(index, weight, len(ids))
+    if not directed:  # A pair that is listed both ways counts once.
+        index, weight = to_undirected(index, weight, len(ids), reduce='max')
+    if weight is None:
+        return {'edge_index': index}
+    return {'edge_index': index, 'edge_weight': weight}
+
+
+def _are_interactions(pairs: Table, index: Tensor, count: int) -> bool:
+    """Ids that count from one in two tables pass for one table's. They show
+    two of three signs: the columns' names, pairs of equal ids, and a column
+    that holds the lowest ids and no others.
+    """
+    names = [name.lower() for name in pairs.names]
+    ends = [pairs[column].distinct.values for column in pairs.columns[:2]]
+    if names[:2] == ['source', 'target'] or not all(
+        end and all(written(value).isdecimal() for value in end) for end in ends
+    ):
+        return False
+    users = [bool(_USER.search(name)) for name in names[:2]]
+    named = sum(users) == 1 or 'rating' in names[2:] and not any(users)
+    lowest = any(
+        max(int(written(value)) for value in end) <= len(end) < 0.9 * count
+        for end in ends
+    )
+    return named + bool((index[0] == index[1]).any()) + lowest >= 2
+
+
+def _read_weights(
+    cells: Cells, name: str, hints: Hints, rows: Tensor
+) -> Tensor:
+    try:
+        values = Number.fit(cells, hints).parse(cells)
+    except CellError as error:
+        raise ValueError(
+            f"{error}. An edge table's third column is its weights: leave it "
+            f"out, or make it numbers"
+        ) from None
+    weight = torch.tensor(values[:, 0], dtype=torch.float32)[rows]
+    if not bool((weight >= 0).all()):
+        raise ValueError(
+            f"The column {cells.name!r} of the edge table '{name}' has an "
+            f"empty or negative weight"
+        )
+    return weight
