@@ -254,10 +254,9 @@ class FeaturesOnlyClassifier(FeaturesOnlyModel):
             )
 
     def _score(self, model: Any, x: Any, y: np.ndarray) -> float:
-        if y.ndim == 2:
-            return average_precision_score(
-                y, model.predict_proba(x), average='micro'
-            )
+        if y.ndim == 2:  # A single tag gets a column for its absence too.
+            proba = model.predict_proba(x)[:, -y.shape[1] :]
+            return average_precision_score(y, proba, average='micro')
         if len(model.classes_) == 2 and set(y) == set(model.classes_):
             return roc_auc_score(y, model.predict_proba(x)[:, 1])
         return model.score(x, y)

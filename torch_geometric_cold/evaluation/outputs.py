@@ -44,6 +44,8 @@ def baseline_outputs(
     balanced = 'balanced' if model.class_weight == 'balanced' else None
     plain = FeaturesOnlyClassifier(class_weight=balanced).fit(graph)
     proba = to_numpy(plain.predict_proba(graph, index=nodes))
+    if model.multilabel_:  # A single tag gets a column for its absence too.
+        proba = proba[:, -graph.store.y.size(1) :]
     return plain.model_, _in_model_terms(
         model, proba, plain.model_.classes_, graph
     )
