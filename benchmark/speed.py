@@ -259,6 +259,17 @@ def raw_rows(kind: Any, run: Run) -> dict[str, float]:
     }
 
 
+def read_table(as_text: bool, run: Run) -> dict[str, float]:
+    """10,000 rows ('small') or a million, typed or as a CSV holds them."""
+    table = synthetic_table(size(run, 10_000, 10**6))
+    table = table.astype(str) if as_text else table
+    options: Any = {'label': 'genre', 'relations': ['author', 'readers']}
+    (seconds,) = best_times(
+        lambda: from_table(table, TABLE_FEATURES, **options), budget=0
+    )
+    return {'ms': 1e3 * seconds}
+
+
 def learned_transform(transform: Any, run: Run) -> dict[str, float]:
     data = ColdStartSplit(num_labeled=0.2)(one_view(run, 200_000, 128))
     return {'ms': 1e3 * best_times(lambda: transform(data), budget=0)[0]}
@@ -271,6 +282,8 @@ CASES = {
     ),
     'predict_frame, classes': functools.partial(raw_rows, ColdStartClassifier),
     'predict_frame, links': functools.partial(raw_rows, ColdStartLinkPredictor),
+    'from_table': functools.partial(read_table, False),
+    'from_table, all text': functools.partial(read_table, True),
     'EncodeFeatures': functools.partial(learned_transform, EncodeFeatures()),
     'SoftLabels': functools.partial(learned_transform, SoftLabels()),
     'ConsensusTarget': functools.partial(learned_transform, ConsensusTarget()),

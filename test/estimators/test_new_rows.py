@@ -107,6 +107,16 @@ def test_a_lone_flag_is_learned(features):
     assert fit(table, features or x, epochs=20).score(x, table.genre) == 1
 
 
+def test_a_later_table_may_spell_its_classes_in_another_case():
+    table = books(300)
+    model = fit(table, ['title'], relations='author')
+    later = table.assign(genre=table.genre.str.title())
+    assert model.score(later, later.genre) == model.score(table, table.genre)
+    data = from_table(later, ['title'], label='genre', relations='author')
+    model.set_params(warm_start=True).fit(data)
+    assert model.class_names_ == ['crime', 'poetry', 'travel']
+
+
 def test_a_single_tag():
     table = books(300).assign(genre=lambda t: [['new'] * s for s in t.signed])
     data = ColdStartSplit(seed=0)(from_table(table, ['signed'], label='genre'))

@@ -5,9 +5,10 @@ import json
 import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack
-from itertools import islice
+from itertools import count, islice, repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
@@ -135,44 +136,34 @@ def _json_batches(path: Path, encoding: str) -> Iterator['pd.DataFrame']:
 def _parquet_batches(path: Path) -> Iterator['pd.DataFrame']:
     import pandas as pd
     import pyarrow.dataset as ds
+    import pyarrow.parquet as pq
 
-    files = ds.dataset(path)
-    if not files.files:
+    if not (parts := ds.dataset(path).files):
         raise ValueError(f"'{path}' holds no Parquet file")
-    # Each part may have typed a column by its own few cells.
-    schemas = [
-        files.schema,
-        *(p.physical_schema for p in files.get_fragments()),
-    ]
-    schema = pa.unify_schemas(schemas, promote_options='permissive')
-    if path.is_dir():  # Folders such as 'year=2024' are columns too.
-        nested = Path(files.files[0]).relative_to(path).parts[:-1]
-        keys = [part.partition('=')[0] for part in nested if '=' in part]
-        for key in (key for key in keys if key not in schema.names):
-            schema = schema.append(pa.field(key, pa.string()))
-    dataset = ds.dataset(path, schema, partitioning='hive')
-    names = [n for n in schema.names if not n.startswith('__index_level_')]
-    for part in dataset.get_fragments():
-        # pandas stores an index that counts up by its ends alone.
-        metadata = part.physical_schema.pandas_metadata or {}
-        ranges = {
-            index['name']: iter(
-                range(index['start'], index['stop'], index['step'])
-            )
-            for index in metadata.get('index_columns', [])
-            if isinstance(index, dict) and index['name'] is not None
-        }
-        batches = part.to_batches(
-            schema, names, batch_size=BATCH_SIZE, use_threads=False
-        )
-        if part.count_rows() == 0:
-            batches = [schema.empty_table().select(names)]
-        for batch in batches:
-            frame = batch.to_pandas(
+    for part in parts:
+        # A dataset's scanner would read far ahead of a slow consumer.
+        file = pq.ParquetFile(part, buffer_size=2**20, pre_buffer=False)
+        schema, extra = file.schema_arrow, dict[str, Iterator[Any]]()
+        # Folders such as 'year=2024' are columns too,
+        for name, value in re.findall(
+            '([^/]+)=([^/]*)/', part.removeprefix(path.as_posix())
+        ):
+            empty = value == '__HIVE_DEFAULT_PARTITION__'
+            extra[unquote(name)] = repeat(None if empty else unquote(value))
+        # and so is an index that counts up, of which pandas stores the ends.
+        for index in (schema.pandas_metadata or {}).get('index_columns', []):
+            if isinstance(index, dict) and index['name'] is not None:
+                extra[index['name']] = count(index['start'], index['step'])
+        names = [n for n in schema.names if not n.startswith('__index_level_')]
+        batches = file.iter_batches(BATCH_SIZE)
+        for batch in (
+            batches if file.metadata.num_rows else [schema.empty_table()]
+        ):
+            frame = batch.select(names).to_pandas(
                 types_mapper=pd.ArrowDtype, ignore_metadata=True
             )
-            for name, ids in ranges.items():
-                frame[name] = np.fromiter(ids, int, len(frame))
+            for name in extra.keys() - set(names):
+                frame[name] = list(islice(extra[name], len(frame)))
             yield frame
 
 
@@ -192,10 +183,10 @@ def write_batches(
         )
         return f"'{cell}" if risky and not _NUMBER.fullmatch(cell) else cell
 
-    count, writer = 0, None
+    total, writer = 0, None
     with atomic_write(path) as scratch, ExitStack() as stack:
         for i, frame in enumerate(frames):
-            count += len(frame)
+            total += len(frame)
             if table_format(path) == 'parquet':
                 table = pa.Table.from_pandas(frame, preserve_index=False)
                 writer = writer or stack.enter_context(
@@ -209,7 +200,7 @@ def write_batches(
             frame.rename(columns=text).to_csv(
                 scratch, mode='a', header=i == 0, index=False
             )
-    return count
+    return total
 
 
 def _without_nulls(schema: pa.Schema) -> pa.Schema:

@@ -1,12 +1,14 @@
 """A column's cells, in one form whatever library or file they came from."""
 
 import contextlib
+import itertools
 import unicodedata
+from array import array as compact_array
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from functools import cached_property
-from itertools import chain
 from numbers import Number
 from typing import Any
 
@@ -76,11 +78,16 @@ class Items:
 
     def expand(self, split: Callable[[Any], Sequence[Any]]) -> 'Items':
         """Replaces each value with its parts."""
-        parts = self.map(split)
-        counts = np.fromiter(map(len, parts), int, len(parts))
-        owners = np.repeat(np.arange(len(parts)), counts)
-        found = factorize(list(chain.from_iterable(parts)))
-        return self.join(Items(self.column, owners, *found))
+        places, codes = _numbering(), compact_array('q')
+
+        def add(value: Any) -> int:
+            codes.extend(map(places.__getitem__, split(value)))
+            return len(codes)
+
+        counts = np.diff([0, *self.map(add)])
+        owners = np.repeat(np.arange(len(counts)), counts)
+        parts = Items(self.column, owners, np.array(codes, int), list(places))
+        return self.join(parts)
 
     def join(self, parts: 'Items') -> 'Items':
         """The same for parts whose rows are places in :obj:`values`."""
@@ -120,8 +127,9 @@ class Cells:
     def distinct(self) -> Items:
         """The cleaned cells that are not empty, with lists as tuples."""
         if self.array is None or not _is_flat(self.type):
-            codes, values = factorize(list(map(clean, self.to_list())))
-            items = Items(self.name, np.arange(len(self)), codes, values)
+            places = _numbering()
+            codes = np.array([places[clean(c)] for c in self.to_list()], int)
+            items = Items(self.name, np.arange(len(self)), codes, list(places))
             return items.convert(lambda value: value)
         encoded = self.array.dictionary_encode()
         codes = encoded.indices.fill_null(-1).to_numpy()
@@ -162,21 +170,21 @@ class Cells:
 
     def sample(self) -> list[Any]:
         """Cleaned cells from all over the column, none of them blank."""
+        textual = self.array is None or self.type == pa.large_string()
+        size = SAMPLE_SIZE if textual else TYPED_SAMPLE_SIZE
+        step = len(self) // size + 1
         if self.array is None:
-            items = self.distinct.convert(_unless_blank)
-            codes = items.codes[:: len(items.codes) // SAMPLE_SIZE + 1]
-            return [items.values[code] for code in codes]
-        array, size = self.array, TYPED_SAMPLE_SIZE
-        if self.type == pa.large_string():
-            filled = pc.not_equal(self.text, '[]')
-            array, size = self.text.filter(filled), SAMPLE_SIZE
-        elif is_list(self.type):
-            array = array.filter(pc.greater(pc.list_value_length(array), 0))
-        elif pa.types.is_floating(self.type):
-            array = array.filter(pc.invert(pc.is_nan(array)))
-        array = array.drop_null()
-        picked = array.take(np.arange(0, len(array), len(array) // size + 1))
-        return [v for v in map(clean, picked.to_pylist()) if v is not None]
+            cells = self.to_list()[::step]
+        else:
+            cells = self.array.take(np.arange(0, len(self), step)).to_pylist()
+        found = [
+            v for v in map(_unless_blank, map(clean, cells)) if v is not None
+        ]
+        if step == 1 or len(found) >= size / 10:
+            return found
+        items = self.distinct.convert(_unless_blank)  # It is mostly empty.
+        codes = items.codes[:: len(items.codes) // size + 1]
+        return [items.values[code] for code in codes]
 
 
 def clean(cell: Any) -> Any:
@@ -219,13 +227,6 @@ def plain(value: Any, nulls: set[str] = NULLS) -> Any:
     return None if short and value.lower() in nulls else value
 
 
-def factorize(values: Sequence[Any]) -> tuple[np.ndarray, list[Any]]:
-    """Returns each value's place among the distinct ones, and those."""
-    places = {value: i for i, value in enumerate(dict.fromkeys(values))}
-    codes = np.fromiter(map(places.__getitem__, values), int, len(values))
-    return codes, list(places)
-
-
 def is_list(type: pa.DataType) -> bool:
     kinds = pa.ListType | pa.LargeListType | pa.FixedSizeListType
     return isinstance(type, kinds)
@@ -241,6 +242,11 @@ def is_number(type: pa.DataType) -> bool:
 
 def is_date(type: pa.DataType) -> bool:
     return pa.types.is_timestamp(type) or pa.types.is_date(type)
+
+
+def _numbering() -> dict[Any, int]:
+    """Gives each new key the next number."""
+    return defaultdict(itertools.count().__next__)
 
 
 def _is_flat(type: pa.DataType) -> bool:

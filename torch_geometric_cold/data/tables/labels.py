@@ -1,6 +1,7 @@
 """Reads a table's column of classes or of tags."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch_geometric_cold.data.labels import plain_scalar
 
 from .cells import Cells, Items, is_list, plain
 from .column import Hints
+from .keys import canonical
 from .lists import read_items, refuse_joined
 from .tokens import List
 from .words import fold
@@ -93,6 +95,17 @@ def read_tags(cells: Cells, separator: str | None) -> tuple[Tensor, list[Any]]:
         y[read_classes(cells).rows] = 0
     y[items.rows, ids[items.codes]] = 1
     return torch.from_numpy(y), names
+
+
+def in_known_spelling(names: Sequence[Any], known: Sequence[Any]) -> list[Any]:
+    """Rewrites classes such as 'Drama' or '7.0' as a model's 'drama' or 7."""
+
+    def loose(name: Any) -> str:
+        return fold(canonical(str(name) or ' '))
+
+    exact, given = set(map(str, known)), set(map(str, names))
+    free = {loose(name): name for name in known if str(name) not in given}
+    return [n if str(n) in exact else free.pop(loose(n), n) for n in names]
 
 
 def _has_tags(cells: Cells, hints: Hints) -> bool:

@@ -84,7 +84,8 @@ def refuse_joined(
     """
     texts = [value for value in values if isinstance(value, str)]
     for mark in MARKS:
-        if not (joined := [text for text in texts if mark in text]):
+        joined = [text for text in texts if mark in text]
+        if len(joined) <= len(texts) / 10:  # As among titles.
             continue
         places: dict[str, Counter] = {}
         for text in texts:

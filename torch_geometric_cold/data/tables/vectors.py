@@ -28,14 +28,14 @@ class Vector(DenseColumn):
 
     @classmethod
     def recognizes(cls, sample: list[Any], hints: Hints) -> bool:
-        sample = sample[:: len(sample) // TYPED_SAMPLE_SIZE + 1]
+        sample = _thinned(sample)
         if mostly(isinstance(v, str) and _JOINED.fullmatch(v) for v in sample):
             return True
         if not mostly(map(is_literal, sample)):
             return False
         if any(isinstance(v, str) and ' ... ' in v for v in sample):
             return True  # So that the error names the cell.
-        rows = [tuple(map(clean, split(v, None, True))) for v in sample]
+        rows = _as_rows(sample)
         values = [value for row in rows for value in row if value is not None]
         width = Counter(map(len, rows)).most_common(1)[0][0]
         fractions = any(isinstance(value, float) for value in values)
@@ -50,10 +50,9 @@ class Vector(DenseColumn):
         widths = np.bincount(np.bincount(rows))[1:]
         if not widths.any():
             raise ValueError(f"The column {cells.name!r} holds no vector")
-        self = cls(cells.name, int(widths.argmax()) + 1)
         if hints.kind is None:
-            _refuse_ids(cells.name, self.parse(cells))
-        return self
+            _refuse_ids(cells.name, _thinned(cells.sample()))
+        return cls(cells.name, int(widths.argmax()) + 1)
 
     @property
     def roles(self) -> list[str]:
@@ -99,13 +98,22 @@ def _flatten(cells: Cells) -> tuple[np.ndarray, Cells]:
     return cells.cache[Vector]
 
 
-def _refuse_ids(name: str, x: np.ndarray) -> None:
+def _thinned(sample: list[Any]) -> list[Any]:
+    return sample[:: len(sample) // TYPED_SAMPLE_SIZE + 1]
+
+
+def _as_rows(sample: list[Any]) -> list[tuple[Any, ...]]:
+    return [tuple(map(clean, split(cell, None, True))) for cell in sample]
+
+
+def _refuse_ids(name: str, sample: list[Any]) -> None:
     """A list of ids holds no fraction and no negative, and seldom one twice."""
-    x = x[~np.isnan(x).all(1)][:10_000]
-    repeats = (np.diff(np.sort(x), axis=1) == 0).any(1)
-    if not ((x % 1 > 0) | (x < 0)).any() and repeats.mean() < 0.5:
+    if any('.' in str(cell) or '-' in str(cell) for cell in sample):
+        return
+    rows = _as_rows(sample)
+    if sum(len(set(row)) < len(row) for row in rows) < len(rows) / 2:
         raise ValueError(
-            f"The column {name!r} holds lists of {x.shape[1]} whole numbers, "
+            f"The column {name!r} holds lists of {len(rows[0])} whole numbers, "
             f"which may be amounts or ids. Pass kinds={{{name!r}: 'vector'}} "
             f"or kinds={{{name!r}: 'list'}}"
         )

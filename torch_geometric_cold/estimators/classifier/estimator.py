@@ -13,6 +13,7 @@ from torch_geometric_cold.data.tables.cells import Cells
 from torch_geometric_cold.data.tables.column import Hints
 from torch_geometric_cold.data.tables.labels import (
     as_ids,
+    in_known_spelling,
     number_classes,
     read_classes,
     read_tags,
@@ -200,10 +201,20 @@ class ColdStartClassifier(ClassifierMixin, SupervisedEstimator):
             return as_ids(items, len(cells)), None
         return number_classes(items, len(cells))
 
+    def _respelled(self, names: Any) -> Any:
+        """A later table may spell a class in another way, unless the fit was
+        told to take its labels as written.
+        """
+        schema = self.schema_
+        if schema and not schema.y_hints.kind and isinstance(names, list):
+            return in_known_spelling(names, self.labels_)
+        return names
+
     def _truth(self, y: np.ndarray, names: Sequence[Any] | None) -> np.ndarray:
         """Puts labels in terms of the outputs, with -1 for an unknown class.
         Names tell classes apart, since a new table may number them anew.
         """
+        names = self._respelled(names)
         keys = self.classes_.tolist() if names is None else self.labels_
         output = {str(key): i for i, key in enumerate(keys)}
         ids = range(y.shape[1]) if y.ndim == 2 else y.astype(int).tolist()
@@ -222,6 +233,7 @@ class ColdStartClassifier(ClassifierMixin, SupervisedEstimator):
     def _outputs(self, job: Job, labels: Supervision) -> Outputs:
         """Fitted classes keep their ids, and new ones follow them."""
         names, present = job.graph.class_names, labels.classes.tolist()
+        names = self._respelled(names) if job.earlier else names
         given = dict(enumerate(names)) if names else {i: i for i in present}
         old = self.classes_.tolist() if job.earlier else []
         known = dict(zip(old, self.labels_, strict=True)) if old else {}
