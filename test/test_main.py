@@ -200,18 +200,22 @@ def test_stray_quotes_broken_headers_and_json(tmp_path):
         ('a.json', 'line 1: JSON Lines'),
     ):
         with pytest.raises(ValueError, match=message):
-            read(tmp_path / name, '[{"id": 1}]')
+            read(tmp_path / name, '{"id": {"0": 1}, "name": {"0": "a"}}')
 
 
 def test_a_folder_of_parquet_parts(tmp_path):
     for year, name, ids in (
-        (2023, None, range(1, 3)),
+        (2023, np.nan, range(1, 3)),
         (2024, 'b', range(3, 4)),
     ):
         (folder := tmp_path / f'year={year}').mkdir()
-        part = pd.DataFrame({'name': name}, pd.Index(ids, name='id'))
+        part = pd.DataFrame(
+            {'name': name, 'month': pd.Period('2024-01')},
+            pd.Index(ids, name='id'),
+        )
         part.to_parquet(folder / 'part.parquet')
     table = read_table(tmp_path, ['id', 'year'], 'utf-8').fillna('')
+    assert set(map(str, table.month)) == {'2024-01'}
     assert table[['id', 'year', 'name']].to_numpy().tolist() == [
         [1, '2023', ''],
         [2, '2023', ''],

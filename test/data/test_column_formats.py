@@ -6,6 +6,7 @@ from uuid import UUID
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import torch
 
@@ -175,7 +176,7 @@ def test_brackets_in_text_make_no_list():
     ]
 
 
-@pytest.mark.parametrize('mark', [', ', ';', '|'])
+@pytest.mark.parametrize('mark', [', ', ';', '|', ' / '])
 def test_joined_values_are_refused_until_split_or_kept(mark):
     cells = [mark.join(pair) for pair in ('ab', 'bc', 'ca')]
     for read in (relation, labels):
@@ -184,6 +185,34 @@ def test_joined_values_are_refused_until_split_or_kept(mark):
     assert relation(cells, separator=mark.strip())[0] == {'a', 'b'}
     assert relation(cells, kinds={'a': 'category'})[0] == {cells[0]}
     assert labels(cells, kinds={'a': 'category'}) == ([0, 1, 2], cells)
+
+
+@pytest.mark.parametrize(
+    'cells',
+    [
+        ['1,000 to 5,000', 'over 5,000', 'under 1,000'],
+        ['Apple', 'Apple, Inc.', 'Tesla, Inc.'],
+        ['(10,20]', '(20,30]', '[0,10]'],
+    ],
+)
+def test_classes_that_only_resemble_lists(cells):
+    assert labels(cells) == ([0, 1, 2], cells)
+
+
+def test_arrow_types_that_hide_their_values():
+    months = pd.period_range('2024-01', periods=2, freq='M')
+    table = pa.Table.from_pandas(pd.DataFrame({'month': months}))
+    table = table.append_column(
+        'tags', pa.array([['a'], ['b']], pa.list_(pa.string_view()))
+    )
+    data = from_table(table, ['tags'], relations=['month', 'tags'])
+    assert data['month'].node_id == ['2024-01', '2024-02']
+    assert data['tags'].node_id == ['a', 'b']
+
+
+def test_a_tree_is_no_log_of_interactions():
+    tree = pd.DataFrame({'user': range(99), 'parent': np.arange(99) // 3})
+    assert from_table(tree, ['parent'], edges=tree).num_edges == 197
 
 
 def test_names_with_commas_are_whole():

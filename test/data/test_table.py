@@ -233,6 +233,7 @@ def test_kinds_are_inferred(cells, kind):
     'cells, message',
     [
         (['1,234', '5', '7'], "'1,234'.*decimal mark.*formats="),
+        (['1.2.10', '1.14.12'], "no dates, pass 'kinds'"),
         (['950', '1.250'], "'1.250'.*decimal mark.*formats="),
         (['$5', '$7.50', '€1'], "position 2, has '€1'"),
         (['1234567890'] * 9 + ['123456789X'], 'position 9.*kinds='),

@@ -56,6 +56,56 @@ def test_formats_are_saved_and_never_settled_again(tmp_path):
             model.predict(row.assign(**{name: cell}))
 
 
+def test_a_warm_start_keeps_the_formats_that_its_rows_do_not_show():
+    table = books(200).assign(
+        price=['1.250', '12.500'] * 100, tags=[['C'], ['C++']] * 100
+    )
+    features = ['price', 'tags', 'rating']
+    model = fit(table, features, formats={'price': ','})
+    with pytest.raises(
+        ValueError, match="'price'.*decimal mark.*column_kinds_"
+    ):
+        model.predict(from_table(table, features))
+    kinds = model.column_kinds_ | {'rating': 'number'}
+    assert_alike(model, from_table(table, features, kinds=kinds), table)
+    schema, later = model.schema_, table[:15].assign(price=950, rating=None)
+    later['tags'] = [['go'], ['rust'], ['zig']] * 5
+    model.set_params(warm_start=True).fit(
+        from_table(later, features, label='genre')
+    )
+    assert model.schema_ == schema
+
+
+def test_no_fit_ignores_a_column_that_has_filled():
+    table, features = books(100), ['price', 'note']
+    model = fit(table.assign(note=None), features)
+    options = {'label': 'genre', 'kinds': model.column_kinds_}
+    data = from_table(table.assign(note=table.title), features, **options)
+    assert_alike(model, data, table)
+    with pytest.raises(ValueError, match="'note' has values"):
+        quick(ColdStartClassifier).fit(data)
+    data = from_table(table.assign(note=table.rating), features, **options)
+    model.set_params(warm_start=True).fit(data)
+    assert model.column_kinds_['note'] == 'number'
+
+
+@pytest.mark.parametrize(
+    'old, new',
+    [
+        (['01', '10'], [1, 10]),
+        ([True, False], ['true', 'false']),
+        ([0.5, 1], ['0.5', '1.0']),
+    ],
+)
+def test_labels_are_scored_in_any_spelling(old, new):
+    table = pd.DataFrame({'a': [0, 1] * 50, 'genre': old * 50})
+    model, later = fit(table, ['a'], epochs=20), table.assign(genre=new * 50)
+    assert model.score(later, later.genre) == 1
+    assert model.score(from_table(later, ['a'], label='genre')) == 1
+    with pytest.raises(ValueError, match="None of the labels, such as .'x'"):
+        model.score(table, ['x'] * 100)
+
+
 def test_joined_text_is_refused_where_the_fit_had_lists():
     table = books(100)
     model = fit(table, ['price'], relations=['tags'])
@@ -84,8 +134,11 @@ def test_times_whose_local_clock_is_unknown_are_refused():
     table = books(100)
     times = table.published.dt.tz_localize('Europe/Berlin')
     model = fit(table.assign(published=times.astype(str)), ['published'])
-    with pytest.raises(ValueError, match='is in UTC'):
-        model.predict(table.assign(published=times.dt.tz_convert('UTC')))
+    for zone in ('UTC', 'Asia/Tokyo'):
+        with pytest.raises(ValueError, match='is in UTC.*local times'):
+            model.predict(table.assign(published=times.dt.tz_convert(zone)))
+    with pytest.raises(ValueError, match='1582070400000, which is no date'):
+        model.predict(table.assign(published=1582070400000))
     data = Data(x=table[['price', 'published']], y=torch.arange(100) % 2)
     data.update({'num_nodes': 100, 'edge_index': torch.zeros(2, 0).long()})
     with pytest.raises(ValueError, match="dates.*'from_table'"):

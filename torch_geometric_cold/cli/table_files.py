@@ -117,12 +117,16 @@ def _json_batches(path: Path, encoding: str) -> Iterator['pd.DataFrame']:
 
     def read(number: int, line: str) -> dict[str, Any]:
         try:
-            return dict(json.loads(line).items())
+            record = json.loads(line)
+            # By default pandas writes one object that holds an object a column.
+            if {*map(type, record.values())} != {dict}:
+                return record
         except (json.JSONDecodeError, AttributeError):
-            raise ValueError(
-                f"'{path}', line {number}: JSON Lines hold one whole object on "
-                f"each line"
-            ) from None
+            pass
+        raise ValueError(
+            f"'{path}', line {number}: JSON Lines hold one whole record on "
+            f"each line, as from to_json(orient='records', lines=True)"
+        )
 
     seen: dict[str, None] = {}  # A record may leave out its empty cells.
     with _open(path, encoding) as file:
@@ -140,6 +144,11 @@ def _parquet_batches(path: Path) -> Iterator['pd.DataFrame']:
 
     if not (parts := ds.dataset(path).files):
         raise ValueError(f"'{path}' holds no Parquet file")
+    pd.io.parquet.get_engine('pyarrow')  # Which registers periods with Arrow.
+
+    def pandas_type(type: pa.DataType) -> Any:
+        return None if 'pandas.' in str(type) else pd.ArrowDtype(type)
+
     for part in parts:
         # A dataset's scanner would read far ahead of a slow consumer.
         file = pq.ParquetFile(part, buffer_size=2**20, pre_buffer=False)
@@ -160,7 +169,7 @@ def _parquet_batches(path: Path) -> Iterator['pd.DataFrame']:
             batches if file.metadata.num_rows else [schema.empty_table()]
         ):
             frame = batch.select(names).to_pandas(
-                types_mapper=pd.ArrowDtype, ignore_metadata=True
+                types_mapper=pandas_type, ignore_metadata=True
             )
             for name in extra.keys() - set(names):
                 frame[name] = list(islice(extra[name], len(frame)))

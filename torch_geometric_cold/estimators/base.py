@@ -111,6 +111,8 @@ class ColdStartEstimator(BaseEstimator, ABC):
         with own_modes(runtime.device):
             graph = as_graph(data, self.node_type, self.metapaths)
             graph = self._with_labels(graph, y)
+            if (schema := graph.schema) is not None:
+                schema.refuse_hidden_values()
             job = Job(graph, checked_cold_mask(graph), recipe, runtime, earlier)
             if earlier is not None:
                 self._check_warm_start(job)
@@ -126,6 +128,8 @@ class ColdStartEstimator(BaseEstimator, ABC):
             seen = SeenRows.of(hash_rows(graph, prepared.read.nonzero()[:, 0]))
         _remove(runtime, saved)
 
+        if earlier and self.schema_ and schema:
+            schema = self.schema_.continued_by(schema)
         # Only now, since a fit that fails must leave the last model in place.
         self._set_fitted(
             **prepared.fitted,
@@ -136,7 +140,7 @@ class ColdStartEstimator(BaseEstimator, ABC):
             node_type_=graph.node_type,
             metapaths_=graph.metapaths,
             normalize_edges_=recipe.normalize_edges,
-            schema_=graph.schema,
+            schema_=schema,
             feature_names_={
                 name: modality.feature_names
                 for name, modality in graph.modalities.items()
@@ -250,6 +254,8 @@ class ColdStartEstimator(BaseEstimator, ABC):
         recipe = replace(job.recipe, epochs=epochs, patience=None)
         first.inputs = None  # The largest part, and no longer read.
         second = saved and Checkpoint(f'{saved.path}.all')
+        if saved and second and not saved.saved:  # Another fit has left it.
+            second.saved = {}
         job = replace(job, recipe=recipe, validated=first)
         prepared = self._train(job, second)[0]
         _remove(job.runtime, second)
@@ -452,7 +458,6 @@ class ColdStartEstimator(BaseEstimator, ABC):
 
 
 def _remove(runtime: Runtime, checkpoint: Checkpoint | None) -> None:
-    if (
-        checkpoint is not None
-    ):  # The others wait, or their next fit may find it.
+    """The other processes wait, or their next fit may find the file."""
+    if checkpoint is not None:
         runtime.on_first(checkpoint.remove)

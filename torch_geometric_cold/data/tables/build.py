@@ -1,6 +1,6 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -26,7 +26,7 @@ from .edges import read_ids, read_pairs, read_relation
 from .frames import Table, has_times, require_one_index
 from .kinds import fit_column
 from .labels import read_labels
-from .numbers import Number
+from .numbers import Empty, Number
 from .schema import SCHEMA, TableSchema
 from .tokens import Entities
 
@@ -155,32 +155,33 @@ class _Reader:
         self.fitted: TableSchema | None = getattr(kinds, 'schema', None)
         by_column = isinstance(separator, Mapping)
         self.separator = None if by_column else separator or None
-        self.given = {
-            argument: {str(name): value for name, value in (part or {}).items()}
-            for argument, part in (
-                ('kinds', kinds),
-                ('separator', separator if by_column else None),
-                ('formats', formats),
-            )
-        }
+        self.kinds, self.formats, self.separators = (
+            {str(name): value for name, value in (part or {}).items()}
+            for part in (kinds, formats, separator if by_column else None)
+        )
         self.used: set[str] = set()
 
     def hints(self, name: str) -> Hints:
         self.used.add(name)
-        kind, mark, format = (part.get(name) for part in self.given.values())
-        return Hints(kind, mark or self.separator, format)
+        separator = self.separators.get(name, self.separator)
+        return Hints(self.kinds.get(name), separator, self.formats.get(name))
 
     def y_hints(self, name: str) -> Hints:
-        given = self.hints(name)
         saved = self.fitted.y_hints if self.fitted else Hints()
-        return Hints(*(a or b for a, b in zip(given, saved, strict=True)))
+        return self.hints(name).completed_by(saved)
 
     def feature(self, cells: Cells) -> Column:
         hints = self.hints(cells.name)
         saved = self.fitted and self.fitted.features.get(cells.name)
-        if saved and saved.kind == hints.kind:
+        if not saved or saved.kind != hints.kind:
+            return fit_column(cells, hints)
+        if not isinstance(saved, Empty):
             return saved.respelled(hints.format)
-        return fit_column(cells, hints)
+        with suppress(ValueError):  # Only a number fits the place that it has.
+            column = fit_column(cells, hints._replace(kind=None))
+            if isinstance(column, Number | Empty):
+                return column
+        return Empty(cells.name, hides_values=True)
 
     def relation(self, name: str, columns: list[Cells]) -> list[Entities]:
         saved = self.fitted.relations.get(name, []) if self.fitted else []
@@ -203,7 +204,7 @@ class _Reader:
 
     def refuse_unused(self) -> None:
         for argument in ('kinds', 'formats'):
-            if strays := self.given[argument].keys() - self.used:
+            if strays := getattr(self, argument).keys() - self.used:
                 raise ValueError(
                     f"'{argument}' names {sorted(strays)}, which are not among "
                     f"the features or any other columns that are read"

@@ -259,7 +259,9 @@ def _unless_blank(value: Any) -> Any:
 
 def _to_list(column: Any) -> list[Any]:
     if isinstance(column, pa.Array | pa.ChunkedArray):
-        return column.to_pylist()
+        if 'pandas.' not in str(column.type):  # Or a period is its ordinal.
+            return column.to_pylist()
+        return column.to_pandas().to_list()
     return column.to_list() if hasattr(column, 'to_list') else list(column)
 
 
@@ -286,4 +288,4 @@ def _to_arrow(column: Any) -> pa.Array | None:
     if isinstance(array, pa.ChunkedArray):
         array = array.combine_chunks()
     known = _is_flat(array.type) or is_list(array.type) or is_date(array.type)
-    return array if known else None
+    return array if known and 'view' not in str(array.type) else None

@@ -1,7 +1,7 @@
 """What every kind of column has in common."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -19,6 +19,9 @@ class Hints(NamedTuple):
     kind: str | None = None
     separator: str | None = None
     format: str | None = None
+
+    def completed_by(self, other: 'Hints') -> 'Hints':
+        return Hints(*(a or b for a, b in zip(self, other, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -50,12 +53,20 @@ class Column:
         """
         return {'kind': self.kind}
 
-    def agrees_with(self, other: 'Column') -> bool:
-        theirs = other.meaning()
-        return all(
-            value is None or theirs.get(key) in (None, value)
+    def conflicts(self, later: 'Column') -> list[str]:
+        """How a later table's column means something else."""
+        theirs = later.meaning()
+        return [
+            f"its {key} is {theirs[key]!r} and the model's {value!r}"
             for key, value in self.meaning().items()
-        )
+            if value is not None and theirs.get(key) not in (None, value)
+        ]
+
+    def completed_by(self, later: 'Column') -> 'Column':
+        """Takes from a column that agrees with it what is still unsettled."""
+        unsettled = [key for key, value in vars(self).items() if value is None]
+        found: dict[str, Any] = {k: getattr(later, k, None) for k in unsettled}
+        return replace(self, **found)
 
 
 @dataclass(frozen=True)

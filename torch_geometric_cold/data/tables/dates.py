@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 from dateutil.parser import isoparse
 
-from .cells import PLACEHOLDERS, Cells, is_date, plain
+from .cells import PLACEHOLDERS, CellError, Cells, is_date, plain
 from .column import DenseColumn, Hints, mostly
 
-DAY = 86_400
+HOUR, DAY = 3600, 86_400
 #: The zone of cells that each give their own offset from UTC.
 OFFSETS = 'offsets'
 _MONTH = '(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}[.]?'
@@ -51,6 +51,8 @@ class Date(DenseColumn):
     has_hours: bool = False
     #: Times that come in another zone are converted to this one.
     zone: str | None = None
+    #: The least and the most of the cells' own offsets, in seconds.
+    offsets: list[float] | None = None
 
     @classmethod
     def recognizes(cls, sample: list[Any], hints: Hints) -> bool:
@@ -76,6 +78,8 @@ class Date(DenseColumn):
         if zone is None or zone[0] in '+-':
             known = offset[~np.isnan(offset)]
             zone = OFFSETS if known.any() else 'UTC' if len(known) else None
+            if zone == OFFSETS:
+                self = replace(self, offsets=[known.min(), known.max()])
         return replace(self, has_hours=bool((clock % DAY > 0).any()), zone=zone)
 
     @property
@@ -86,22 +90,23 @@ class Date(DenseColumn):
         return replace(self, pattern=format, day_first=None) if format else self
 
     def meaning(self) -> dict[str, Any]:
-        return {'kind': self.kind, 'hours': self.has_hours, 'zone': self.zone}
+        return {
+            'kind': self.kind,
+            'use of hours': self.has_hours,
+            'zone': self.zone,
+        }
 
     def parse(self, cells: Cells) -> np.ndarray:
         clock, offset = self._times(cells)
-        if self.zone == OFFSETS and getattr(cells.type, 'tz', None) == 'UTC':
-            raise ValueError(
-                f"The column {self.name!r} is in UTC, but the model was fitted "
-                f"on local times. Convert it to their zone"
-            )
+        if self.offsets is not None:
+            self._refuse_other_zones(cells, offset, *self.offsets)
         if self.zone not in (None, OFFSETS):
             converted = _local(clock - offset, self.zone)
             clock = np.where(np.isnan(offset), clock, converted)
         days = clock / DAY
         whole, seconds = np.divmod(np.nan_to_num(clock), DAY)
         month = whole.astype(int).astype('M8[D]').astype('M8[M]').astype(int)
-        parts = [days, month % 12 + 1, (whole + 3) % 7 + 1, seconds // 3600]
+        parts = [days, month % 12 + 1, (whole + 3) % 7 + 1, seconds // HOUR]
         out = np.stack(parts[: len(self.roles)], axis=1)
         return np.where(np.isnan(days)[:, None], np.nan, out)
 
@@ -109,6 +114,25 @@ class Date(DenseColumn):
         """Seconds since 1970, with times that name no zone taken as UTC."""
         clock, offset = self._times(cells)
         return clock - np.nan_to_num(offset)
+
+    def _refuse_other_zones(
+        self, cells: Cells, offset: np.ndarray, least: float, most: float
+    ) -> None:
+        """Offsets name no zone to convert to. Those of one place differ by an
+        hour at most, and times from many places may come from any other.
+        """
+        in_utc = (offset == 0) & (least * most != 0)
+        foreign = in_utc | (offset < most - HOUR) | (offset > least + HOUR)
+        if most - least > HOUR:
+            foreign = in_utc & (getattr(cells.type, 'tz', None) == 'UTC')
+        if foreign.any():
+            raise CellError(
+                self.name,
+                int(foreign.argmax()),
+                f"is in UTC{offset[foreign][0] / HOUR:+g}, but the model was "
+                f"fitted on local times in UTC{least / HOUR:+g}. Give it on "
+                f"that clock, or without a zone",
+            )
 
     def _typed(self, cells: Cells) -> pa.Array | None:
         if is_date(cells.type):
@@ -177,6 +201,8 @@ def _read_day(
             if order.endswith('%Y') and len(fields[2]) == 2:
                 order = order.replace('%Y', '%y')
             return _seconds(datetime.strptime(' '.join(fields), order))
+    if text.isdigit() and len(text) not in (4, 8):  # Ticks of an unknown unit.
+        raise ValueError(text)
     return _seconds(isoparse(text.replace('/', '-')))
 
 
@@ -206,7 +232,8 @@ def _is_day_first(cells: Cells) -> bool | None:
     for value in cells.distinct.values:
         if day := shape.match(str(value)):
             first, second = int(day[1]), int(day[2])
-            if min(first, second) <= 12 < max(first, second):
+            is_version = re.fullmatch(r'(\d\.\d+|\d+\.\d)\.\d\d', str(value))
+            if min(first, second) <= 12 < max(first, second) and not is_version:
                 return first > second
             unsettled = unsettled or (value if first != second else None)
     if unsettled is not None:
@@ -214,6 +241,6 @@ def _is_day_first(cells: Cells) -> bool | None:
             f"The column {cells.name!r} has {unsettled!r:.60}, and no cell "
             f"tells the day from the month. Pass their order, as in "
             f"formats={{{cells.name!r}: '%d/%m/%Y'}}, or convert the column "
-            f"with 'pandas.to_datetime'"
+            f"with 'pandas.to_datetime'. If it holds no dates, pass 'kinds'"
         )
     return None

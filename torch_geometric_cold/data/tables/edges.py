@@ -130,7 +130,9 @@ def _are_interactions(pairs: Table, index: Tensor, count: int) -> bool:
     names = [name.lower() for name in pairs.names]
     ends = [pairs[column].distinct.values for column in pairs.columns[:2]]
     if names[:2] == ['source', 'target'] or not all(
-        end and all(written(value).isdecimal() for value in end) for end in ends
+        0 < len(end) < len(pairs)  # In a tree, one end has no repeats.
+        and all(written(value).isdecimal() for value in end)
+        for end in ends
     ):
         return False
     users = [bool(_USER.search(name)) for name in names[:2]]

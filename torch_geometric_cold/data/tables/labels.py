@@ -11,10 +11,9 @@ from torch import Tensor
 from torch_geometric_cold.data.labels import plain_scalar
 
 from .cells import Cells, Items, is_list, plain
-from .column import Hints
+from .column import Hints, mostly
 from .keys import canonical
-from .lists import read_items, refuse_joined
-from .tokens import List
+from .lists import is_literal, read_items, refuse_joined
 from .words import fold
 
 #: Up to this many distinct values are believed to be classes.
@@ -112,7 +111,10 @@ def _has_tags(cells: Cells, hints: Hints) -> bool:
     if is_list(cells.type):
         return True
     values = read_classes(cells).values
-    return bool(values) and List.recognizes(values, hints)
+    if hints.separator and any(hints.separator in str(v) for v in values):
+        return True
+    typed = any(isinstance(value, tuple) for value in values)
+    return typed or bool(values) and mostly(map(is_literal, values))
 
 
 def _number(values: list[Any]) -> tuple[list[Any], np.ndarray]:

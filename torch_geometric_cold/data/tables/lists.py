@@ -11,7 +11,7 @@ from typing import Any
 
 from .cells import Cells, Items, clean, is_list, plain
 
-MARKS = '|;,'
+MARKS = '|', ';', ',', ' / '
 _QUOTED = r"""b?'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _BARE = r'[-+]?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?|-?inf|\.\.\.|(?i:true|false)'
 _VALUE = rf'{_QUOTED}|{_BARE}|None|null|nan|NaN'
@@ -26,6 +26,8 @@ LITERAL = re.compile(
 _TOKEN = re.compile(rf'np\.\w+|({_VALUE})')
 #: As PostgreSQL and Spark write one.
 _BRACKETED = re.compile(r'\[([^][]*)\]|\{([^{}]*)\}')
+#: Such as 'under 1,000'.
+_AMOUNT_IN_WORDS = re.compile(r'(?=.*[^\d, ])(?:[^,]|(?<=\d),(?=\d{3}\b))*')
 
 
 def is_literal(value: Any) -> bool:
@@ -85,6 +87,8 @@ def refuse_joined(
     texts = [value for value in values if isinstance(value, str)]
     for mark in MARKS:
         joined = [text for text in texts if mark in text]
+        if mark == ',':
+            joined = [t for t in joined if not _AMOUNT_IN_WORDS.fullmatch(t)]
         if len(joined) <= len(texts) / 10:  # As among titles.
             continue
         places: dict[str, Counter] = {}
@@ -96,7 +100,12 @@ def refuse_joined(
         total = sum(count.total() for count in recurring)
         strays = total - sum(max(count.values()) for count in recurring)
         common = mark in always and len(joined) > len(texts) / 2
-        if common or len(joined) > 1 and strays > total / 10:
+        if common or strays > max(total / 10, 1):
+            if joined[0].startswith('[{'):
+                raise ValueError(
+                    f"The column {name!r} holds lists of objects, such as "
+                    f"{joined[0]!r:.60}. Make them lists of their ids or names"
+                )
             raise ValueError(
                 f"The column {name!r} looks like lists of tags or names, such "
                 f"as {joined[0]!r:.60}. Pass separator={mark!r} to split all "

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .cells import PLACEHOLDERS, Cells, is_number, plain
-from .column import DenseColumn, Hints, mostly
+from .column import Column, DenseColumn, Hints, mostly
 
 BOOLEANS = {'true': 1.0, 'false': 0.0, 'yes': 1.0, 'no': 0.0}
 UNITS = '$€£¥₹%'
@@ -44,6 +44,8 @@ class Number(DenseColumn):
     decimal: str | None = None
     #: The one currency or percent sign that cells may have.
     unit: str | None = None
+    #: Whether every cell was like 1.250, and was taken for three decimals.
+    is_assumed: bool = False
 
     def __post_init__(self) -> None:
         if self.decimal not in SPELLINGS:
@@ -67,13 +69,23 @@ class Number(DenseColumn):
     def fit(cls, cells: Cells, hints: Hints) -> 'Number':
         marked = _matching(cells.text, f'[{UNITS}]')[:1].to_pylist()
         unit = next((c for c in ''.join(marked) if c in UNITS), None)
-        return cls(cells.name, hints.format or _decimal_mark(cells), unit)
+        mark, is_assumed = (
+            (hints.format, False) if hints.format else _decimal_mark(cells)
+        )
+        return cls(cells.name, mark, unit, is_assumed)
 
     def respelled(self, format: str | None) -> 'Number':
         return replace(self, decimal=format or self.decimal)
 
     def meaning(self) -> dict[str, Any]:
         return {'kind': 'number', 'unit': self.unit}
+
+    def conflicts(self, later: Column) -> list[str]:
+        if self.decimal == ',' and getattr(later, 'is_assumed', False):
+            return [
+                "its decimal mark is taken to be '.' and the model's is ','"
+            ]
+        return super().conflicts(later)
 
     def parse(self, cells: Cells) -> np.ndarray:
         array = cells.array if is_number(cells.type) else None
@@ -134,6 +146,8 @@ class Empty(DenseColumn):
     """A column that taught nothing. It is never read, and stays NaN."""
 
     kind = 'empty'
+    #: Whether it has values, and is ignored only for another model's sake.
+    hides_values: bool = False
 
     @classmethod
     def recognizes(cls, sample: list[Any], hints: Hints) -> bool:
@@ -141,6 +155,9 @@ class Empty(DenseColumn):
 
     def meaning(self) -> dict[str, Any]:
         return {'kind': 'number'}
+
+    def completed_by(self, later: Column) -> Column:
+        return later
 
 
 def _are_codes(texts: list[str]) -> bool:
@@ -157,17 +174,17 @@ def _matching(text: pa.Array, pattern: str) -> pa.Array:
     return text.filter(pc.match_substring_regex(text, pattern))
 
 
-def _decimal_mark(cells: Cells) -> str | None:
-    """The mark by which more cells are numbers."""
+def _decimal_mark(cells: Cells) -> tuple[str | None, bool]:
+    """The mark by which more cells are numbers, and whether it is assumed."""
     marked = _matching(cells.text, '[.,]')
     point, comma = (_matching(marked, SPELLINGS[mark].pattern) for mark in '.,')
     if len(point) != len(comma):
-        return '.' if len(point) > len(comma) else ','
+        return '.' if len(point) > len(comma) else ',', False
     if len(point) == 0:
-        return None
+        return None, False
     # Programs write 1.250 for three decimals, but then not 950 beside it.
     if len(_matching(point, r'^[^,]*$')) == len(cells.text.drop_null()):
-        return '.'
+        return '.', True
     raise ValueError(
         f"The column {cells.name!r} has {point[0].as_py()!r:.60}, and no cell "
         f"tells its decimal mark from a separator of thousands. Pass the "

@@ -1,6 +1,6 @@
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any
 
@@ -150,11 +150,38 @@ class TableSchema:
             fitted = {c.name: c for c in self.relations.get(name, [])}
             pairs += [(fitted[c.name], c) for c in related if c.name in fitted]
         for old, new in pairs:
-            marks = [getattr(c, 'separator', None) for c in (old, new)]
-            if not old.agrees_with(new) or marks[0] not in (None, marks[1]):
+            if conflicts := old.conflicts(new):
                 raise ValueError(
-                    f"The column {old.name!r} was read as {new}, but the model "
-                    f"was fitted on {old}. {remedy}"
+                    f"The graph's column {old.name!r} was read in another way: "
+                    f"{conflicts[0]}. {remedy}"
+                )
+
+    def continued_by(self, later: 'TableSchema') -> 'TableSchema':
+        """Keeps the formats, which a warm start's few rows may not show."""
+
+        def merge(old: Mapping[str, list], new: Mapping[str, list]) -> Any:
+            merged = {}
+            for name, columns in new.items():
+                fresh, known = {c.name: c for c in columns}, old.get(name, [])
+                merged[name] = [
+                    c.completed_by(fresh.get(c.name, c)) for c in known
+                ] + [c for c in columns if all(c.name != k.name for k in known)]
+            return merged
+
+        return replace(
+            later,
+            modalities=merge(self.modalities, later.modalities),
+            relations=merge(self.relations, later.relations),
+            y_hints=later.y_hints.completed_by(self.y_hints),
+        )
+
+    def refuse_hidden_values(self) -> None:
+        for column in self.features.values():
+            if isinstance(column, Empty) and column.hides_values:
+                raise ValueError(
+                    f"The column {column.name!r} has values, but 'kinds' came "
+                    f"from a model for which it was empty. Empty it, or fit a "
+                    f"new model without those 'kinds'"
                 )
 
 
@@ -166,6 +193,11 @@ class ColumnKinds(dict):
     def __init__(self, schema: TableSchema) -> None:
         super().__init__({c.name: c.kind for c in schema.features.values()})
         self.schema = schema
+
+    def __or__(self, changes: Any) -> 'ColumnKinds':
+        out = ColumnKinds(self.schema)
+        out.update(self, **changes)
+        return out
 
 
 def _read(table: Table, name: str, columns: Sequence[Column]) -> Modality:

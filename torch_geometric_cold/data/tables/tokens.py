@@ -65,7 +65,7 @@ class Category(TokenColumn):
         return cls(cells.name, _are_exact(read_items(cells)))
 
     def meaning(self) -> dict[str, Any]:
-        return {'kind': self.kind, 'exact': self.exact}
+        return {'kind': self.kind, 'rule to keep zeros': self.exact}
 
     def tokens(self, cells: Cells) -> Sequence[Items]:
         items = read_items(cells, verbatim=self.verbatim)
@@ -101,6 +101,17 @@ class ListSyntax(TokenColumn):
     #: Whether every cell was a list, so that joined text would be a mistake.
     only_lists: bool = False
 
+    def conflicts(self, later: Column) -> list[str]:
+        found, mark = (
+            super().conflicts(later),
+            getattr(later, 'separator', None),
+        )
+        if not found and self.separator not in (None, mark):
+            return [
+                f"its separator is {mark!r} and the model's {self.separator!r}"
+            ]
+        return found
+
     def items(self, cells: Cells, literals: bool = True) -> Items:
         if self.only_lists and not is_list(cells.type):
             cells.distinct.map(_refuse_joined_cell)
@@ -134,7 +145,10 @@ class List(ListSyntax):
         return replace(self, exact=exact, keeps_symbols=symbols)
 
     def meaning(self) -> dict[str, Any]:
-        rules = {'exact': self.exact, 'symbols': self.keeps_symbols}
+        rules = {
+            'rule to keep zeros': self.exact,
+            'rule to keep symbols': self.keeps_symbols,
+        }
         return {'kind': self.kind, **rules}
 
     def tokens(self, cells: Cells) -> Sequence[Items]:
@@ -169,13 +183,13 @@ class Entities(ListSyntax):
             self = cls(cells.name, hints.separator, _only_lists(cells, hints))
         items = self.entities(cells)
         if not (hints.kind or hints.separator or self.only_lists):
-            refuse_joined(cells.name, items.values, always='|;')
+            refuse_joined(cells.name, items.values, always=('|', ';'))
         return replace(
             self, exact=needs_exact(items.values, items.map(written))
         )
 
     def meaning(self) -> dict[str, Any]:
-        return {'exact': self.exact}
+        return {'rule to keep zeros': self.exact}
 
     def seed(self) -> int:
         return 0  # The columns of one relation hold the same entities.
@@ -215,7 +229,7 @@ def _only_lists(cells: Cells, hints: Hints) -> bool:
 
 def _refuse_joined_cell(value: Any) -> None:
     if isinstance(value, str) and not is_literal(value):
-        if any(mark in value for mark in MARKS):
+        if value[0] in '[{' or any(mark in value for mark in MARKS):
             raise ValueError(
                 f"has {value!r:.60}, but the model was fitted on lists. Pass a "
                 f"list, or text such as ['a', 'b']"

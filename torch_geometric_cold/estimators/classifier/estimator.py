@@ -195,32 +195,38 @@ class ColdStartClassifier(ClassifierMixin, SupervisedEstimator):
             return read_tags(cells, hints.separator)
         items = read_classes(cells)
         has_numbers = any(
-            isinstance(name, int | float) for name in self.class_names_ or []
+            isinstance(name, int | float) or name.isdigit()
+            for name in self.class_names_ or []
         )
         if not has_numbers and all(type(v) is int for v in items.values):
             return as_ids(items, len(cells)), None
         return number_classes(items, len(cells))
 
-    def _respelled(self, names: Any) -> Any:
+    def _respelled(self, names: dict[int, Any]) -> dict[int, Any]:
         """A later table may spell a class in another way, unless the fit was
         told to take its labels as written.
         """
-        schema = self.schema_
-        if schema and not schema.y_hints.kind and isinstance(names, list):
-            return in_known_spelling(names, self.labels_)
-        return names
+        if self.schema_ is None or self.schema_.y_hints.kind:
+            return names
+        found = in_known_spelling(list(names.values()), self.labels_)
+        return dict(zip(names, found, strict=True))
 
     def _truth(self, y: np.ndarray, names: Sequence[Any] | None) -> np.ndarray:
         """Puts labels in terms of the outputs, with -1 for an unknown class.
         Names tell classes apart, since a new table may number them anew.
         """
-        names = self._respelled(names)
         keys = self.classes_.tolist() if names is None else self.labels_
         output = {str(key): i for i, key in enumerate(keys)}
         ids = range(y.shape[1]) if y.ndim == 2 else y.astype(int).tolist()
-        found = [
-            output.get(str(i if names is None else names[i]), -1) for i in ids
-        ]
+        given = {i: i for i in ids}
+        if names is not None:
+            given = self._respelled({i: names[i] for i in given})
+        found = [output.get(str(given[i]), -1) for i in ids]
+        if max(found, default=0) < 0:
+            raise ValueError(
+                f"None of the labels, such as {list(given.values())[:5]}, is "
+                f"among the model's classes {keys[:20]}"
+            )
         if not self.multilabel_:
             return np.array(found, int)
         truth = np.zeros((len(y), len(output) + 1))
@@ -233,7 +239,6 @@ class ColdStartClassifier(ClassifierMixin, SupervisedEstimator):
     def _outputs(self, job: Job, labels: Supervision) -> Outputs:
         """Fitted classes keep their ids, and new ones follow them."""
         names, present = job.graph.class_names, labels.classes.tolist()
-        names = self._respelled(names) if job.earlier else names
         given = dict(enumerate(names)) if names else {i: i for i in present}
         old = self.classes_.tolist() if job.earlier else []
         known = dict(zip(old, self.labels_, strict=True)) if old else {}
@@ -245,6 +250,7 @@ class ColdStartClassifier(ClassifierMixin, SupervisedEstimator):
             else was_named and names is not None
         )
         if old and by_name:
+            given = self._respelled(given)
             ids = {str(name): i for i, name in known.items()}
             for name in given.values():
                 if str(name) not in ids:
