@@ -1,11 +1,9 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import replace
+from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from torch_geometric_cold.data.arrays import as_tensor
@@ -19,16 +17,14 @@ from torch_geometric_cold.data.features import (
 )
 from torch_geometric_cold.ops import SparseMatrix
 
-from .cells import CellError, Cells
+from .cells import CellError
 from .column import Column, Hints
-from .dates import Date
 from .edges import read_ids, read_pairs, read_relation
 from .frames import Table, has_times, require_one_index
-from .kinds import fit_column
 from .labels import read_labels
-from .numbers import Empty, Number
+from .numbers import Number
+from .reader import ColumnReader
 from .schema import SCHEMA, TableSchema
-from .tokens import Entities
 
 Columns = str | Sequence[str]
 
@@ -97,7 +93,7 @@ def from_table(
         label=None if label is None else str(label),
         target=None if target is None else str(target),
     )
-    reader = _Reader(separator, kinds, formats)
+    reader = ColumnReader(separator, kinds, formats)
     with _offering_other_kinds():
         tables, matrices = _sort_features(rows, features, reader, schema)
     related = {
@@ -148,69 +144,6 @@ def from_table(
     return data
 
 
-class _Reader:
-    """Settles columns by the arguments, or takes them from a fitted schema."""
-
-    def __init__(self, separator: Any, kinds: Any, formats: Any) -> None:
-        self.fitted: TableSchema | None = getattr(kinds, 'schema', None)
-        by_column = isinstance(separator, Mapping)
-        self.separator = None if by_column else separator or None
-        self.kinds, self.formats, self.separators = (
-            {str(name): value for name, value in (part or {}).items()}
-            for part in (kinds, formats, separator if by_column else None)
-        )
-        self.used: set[str] = set()
-
-    def hints(self, name: str) -> Hints:
-        self.used.add(name)
-        separator = self.separators.get(name, self.separator)
-        return Hints(self.kinds.get(name), separator, self.formats.get(name))
-
-    def y_hints(self, name: str) -> Hints:
-        saved = self.fitted.y_hints if self.fitted else Hints()
-        return self.hints(name).completed_by(saved)
-
-    def feature(self, cells: Cells) -> Column:
-        hints = self.hints(cells.name)
-        saved = self.fitted and self.fitted.features.get(cells.name)
-        if not saved or saved.kind != hints.kind:
-            return fit_column(cells, hints)
-        if not isinstance(saved, Empty):
-            return saved.respelled(hints.format)
-        with suppress(ValueError):  # Only a number fits the place that it has.
-            column = fit_column(cells, hints._replace(kind=None))
-            if isinstance(column, Number | Empty):
-                return column
-        return Empty(cells.name, hides_values=True)
-
-    def relation(self, name: str, columns: list[Cells]) -> list[Entities]:
-        saved = self.fitted.relations.get(name, []) if self.fitted else []
-        found: list[Entities] = []
-        for cells in columns:
-            hints = self.hints(cells.name)
-            known = [column for column in saved if column.name == cells.name]
-            found += known or [Entities.fit(cells, hints)]
-        # An entity has one key in all of them.
-        rules = [column.exact for column in found if column.exact is not None]
-        return [replace(c, exact=max(rules, default=None)) for c in found]
-
-    def time(self, cells: Cells) -> Tensor:
-        column = self.feature(cells)
-        if isinstance(column, Number):
-            return torch.tensor(column.parse(cells)[:, 0])
-        if not isinstance(column, Date):
-            column = Date.fit(cells, self.hints(cells.name))
-        return torch.tensor(column.instants(cells))
-
-    def refuse_unused(self) -> None:
-        for argument in ('kinds', 'formats'):
-            if strays := getattr(self, argument).keys() - self.used:
-                raise ValueError(
-                    f"'{argument}' names {sorted(strays)}, which are not among "
-                    f"the features or any other columns that are read"
-                )
-
-
 @contextmanager
 def _offering_other_kinds() -> Iterator[None]:
     try:
@@ -238,7 +171,7 @@ def _are_names(value: Any) -> bool:
 
 
 def _sort_features(
-    rows: Table, features: Any, reader: _Reader, schema: TableSchema
+    rows: Table, features: Any, reader: ColumnReader, schema: TableSchema
 ) -> tuple[dict[str, Table], dict[str, Any]]:
     """Notes the raw columns in :obj:`schema`. Returns the table that holds each
     raw modality, and the matrices.

@@ -1,0 +1,78 @@
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .cells import Cells
+from .column import Column, Hints
+from .dates import Date
+from .kinds import fit_column
+from .numbers import Empty, Number
+from .schema import TableSchema
+from .tokens import Entities
+
+
+class ColumnReader:
+    """Settles columns by the arguments, or takes them from a fitted schema."""
+
+    def __init__(self, separator: Any, kinds: Any, formats: Any) -> None:
+        self.fitted: TableSchema | None = getattr(kinds, 'schema', None)
+        by_column = isinstance(separator, Mapping)
+        self.separator = None if by_column else separator or None
+        self.kinds, self.formats, self.separators = (
+            {str(name): value for name, value in (part or {}).items()}
+            for part in (kinds, formats, separator if by_column else None)
+        )
+        self.used: set[str] = set()
+
+    def hints(self, name: str) -> Hints:
+        self.used.add(name)
+        separator = self.separators.get(name, self.separator)
+        return Hints(self.kinds.get(name), separator, self.formats.get(name))
+
+    def y_hints(self, name: str) -> Hints:
+        saved = self.fitted.y_hints if self.fitted else Hints()
+        return self.hints(name).completed_by(saved)
+
+    def feature(self, cells: Cells) -> Column:
+        hints = self.hints(cells.name)
+        saved = self.fitted and self.fitted.features.get(cells.name)
+        if not saved or saved.kind != hints.kind:
+            return fit_column(cells, hints)
+        if not isinstance(saved, Empty):
+            return saved.respelled(hints.format)
+        with suppress(ValueError):  # Only a number fits the place that it has.
+            column = fit_column(cells, hints._replace(kind=None))
+            if isinstance(column, Number | Empty):
+                return column
+        return Empty(cells.name, hides_values=True)
+
+    def relation(self, name: str, columns: list[Cells]) -> list[Entities]:
+        saved = self.fitted.relations.get(name, []) if self.fitted else []
+        found: list[Entities] = []
+        for cells in columns:
+            hints = self.hints(cells.name)
+            known = [column for column in saved if column.name == cells.name]
+            found += known or [Entities.fit(cells, hints)]
+        # An entity has one key in all of them.
+        rules = [column.exact for column in found if column.exact is not None]
+        return [replace(c, exact=max(rules, default=None)) for c in found]
+
+    def time(self, cells: Cells) -> Tensor:
+        column = self.feature(cells)
+        if isinstance(column, Number):
+            return torch.tensor(column.parse(cells)[:, 0])
+        if not isinstance(column, Date):
+            column = Date.fit(cells, self.hints(cells.name))
+        return torch.tensor(column.instants(cells))
+
+    def refuse_unused(self) -> None:
+        for argument in ('kinds', 'formats'):
+            if strays := getattr(self, argument).keys() - self.used:
+                raise ValueError(
+                    f"'{argument}' names {sorted(strays)}, which are not among "
+                    f"the features or any other columns that are read"
+                )
