@@ -65,14 +65,14 @@ def read_items(
         return cells.cache[key]
     if is_list(cells.type):
         rows, flat = cells.flattened
-        items = replace(flat.distinct, rows=rows[flat.distinct.rows])
+        items = flat.distinct if verbatim else flat.distinct.convert(plain)
+        items = replace(items, rows=rows[items.rows])
     else:
         items = cells.distinct if verbatim else cells.distinct.convert(plain)
         if separator or literals or cells.array is None:
             items = items.expand(lambda v: split(v, separator, literals))
-            items = items.convert(clean)
-    cells.cache[key] = items if verbatim else items.convert(plain)
-    return cells.cache[key]
+            items = items.convert(clean if verbatim else _clean_item)
+    return cells.cache.setdefault(key, items)
 
 
 def refuse_joined(
@@ -112,6 +112,10 @@ def refuse_joined(
                 f"columns, separator={{{name!r}: {mark!r}}} to split this one, "
                 f"or kinds={{{name!r}: 'category'}} to keep its cells whole"
             )
+
+
+def _clean_item(item: Any) -> Any:
+    return plain(clean(item))
 
 
 def _evaluate(token: str) -> Any:

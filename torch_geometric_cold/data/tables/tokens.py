@@ -129,11 +129,11 @@ class List(ListSyntax):
 
     @classmethod
     def recognizes(cls, sample: list[Any], hints: Hints) -> bool:
-        return not mostly(not is_literal(value) for value in sample) or any(
-            isinstance(value, tuple) or hints.separator in value
-            for value in sample
-            if isinstance(value, tuple | str if hints.separator else tuple)
-        )
+        texts = [value for value in sample if isinstance(value, str)]
+        if hints.separator and any(hints.separator in text for text in texts):
+            return True
+        typed = any(isinstance(value, tuple) for value in sample)
+        return typed or not mostly(not is_literal(value) for value in sample)
 
     @classmethod
     def fit(cls, cells: Cells, hints: Hints) -> 'List':
