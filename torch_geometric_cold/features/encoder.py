@@ -83,11 +83,10 @@ class FeatureEncoder(torch.nn.Module):
             return cls._constant(width)
         role = np.array([*(roles or []), 'token'])
         role = role[ids.clip(max=len(role) - 1)]
-        found = (
-            guess_columns(filled) if roles is None else typed_columns(x, role)
-        )
-        if not any(map(len, found)):  # A lone flag varies only by its zeros.
-            found = guess_columns(x)
+        if roles is not None:
+            found = typed_columns(x, role)
+        elif not any(map(len, found := guess_columns(filled))):
+            found = guess_columns(x)  # A lone flag varies only by its zeros.
         kept = _commonest(x, found.words, max_words)
         found = found._replace(
             words=found.words[kept], origins=found.origins[kept]

@@ -69,7 +69,7 @@ def typed_columns(x: sp.csr_array, role: np.ndarray) -> Columns:
 
 
 def guess_columns(x: sp.csr_array) -> Columns:
-    """Takes a matrix with no empty row and no stored zero."""
+    """Takes a matrix with no stored zero."""
     count, density = _density(x)
     sparse = (count > 0) & (density <= WORD_DENSITY)
     words = np.flatnonzero(sparse)

@@ -5,7 +5,7 @@ import itertools
 import unicodedata
 from array import array as compact_array
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from functools import cached_property
@@ -138,6 +138,11 @@ class Cells:
         return items.convert(clean)
 
     @cached_property
+    def filled(self) -> Items:
+        """The same, with bytes as text and without words such as ``null``."""
+        return self.distinct.convert(plain)
+
+    @cached_property
     def flattened(self) -> tuple[np.ndarray, 'Cells']:
         """Of a column of Arrow lists, each item's row, and the items."""
         lengths = pc.list_value_length(self.array).fill_null(0).to_numpy()
@@ -225,6 +230,14 @@ def plain(value: Any, nulls: set[str] = NULLS) -> Any:
         value = clean(value.decode(errors='backslashreplace'))
     short = isinstance(value, str) and len(value) < 8
     return None if short and value.lower() in nulls else value
+
+
+def distinct_pairs(
+    parts: Iterable[tuple[np.ndarray, np.ndarray]],
+) -> tuple[np.ndarray, np.ndarray]:
+    """Merges rows and their columns below 2³², in order and without repeats."""
+    keys = np.sort(np.concatenate([row << 32 | col for row, col in parts]))
+    return np.divmod(keys[np.diff(keys, prepend=-1) > 0], 2**32)
 
 
 def is_list(type: pa.DataType) -> bool:

@@ -100,7 +100,7 @@ class Date(DenseColumn):
         clock, offset = self._times(cells)
         if self.offsets is not None:
             self._refuse_other_zones(cells, offset, *self.offsets)
-        if self.zone not in (None, OFFSETS):
+        if self.zone not in (None, OFFSETS, getattr(cells.type, 'tz', None)):
             converted = _local(clock - offset, self.zone)
             clock = np.where(np.isnan(offset), clock, converted)
         days = clock / DAY

@@ -12,10 +12,10 @@ from torch_geometric.utils import coalesce, to_undirected
 
 from torch_geometric_cold.data.labels import plain_scalar
 
-from .cells import CellError, Cells
+from .cells import CellError, Cells, distinct_pairs
 from .column import Hints
 from .frames import Table, pandas_index
-from .keys import key, needs_exact, written
+from .keys import canonical, key, would_merge, written
 from .numbers import Number
 from .tokens import Entities
 
@@ -67,15 +67,13 @@ def read_relation(
             )
             if len(places) > len(entities):
                 entities.append(plain_scalar(value))
-        pairs.append(items.rows << 32 | np.array(found, int)[items.codes])
-    flat = np.sort(np.concatenate(pairs))
-    flat = flat[np.diff(flat, prepend=-1) > 0]
-    return torch.from_numpy(np.stack(np.divmod(flat, 2**32))), entities
+        pairs.append((items.rows, np.array(found, int)[items.codes]))
+    return torch.from_numpy(np.stack(distinct_pairs(pairs))), entities
 
 
 def id_locator(ids: list[Any]) -> Callable[[Any], int]:
     """Returns a function from a cleaned cell to its row, or -1."""
-    exact = needs_exact([], list(map(written, ids)))
+    exact = would_merge(map(written, ids), canonical)
     rows = {key(value, exact): row for row, value in enumerate(ids)}
     return lambda value: rows.get(key(value, exact), -1)
 

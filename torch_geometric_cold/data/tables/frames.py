@@ -51,9 +51,10 @@ def match_names(found: list[str], wanted: Collection[str]) -> list[str]:
     """Gives a header the wanted names from which it differs only by case,
     spaces, underscores or hyphens.
     """
-    lacking = {loose_name(name): name for name in wanted if name not in found}
+    present, exact = set(found), set(wanted)
+    lacking = {loose_name(name): name for name in wanted if name not in present}
     return [
-        name if name in wanted else lacking.get(loose_name(name), name)
+        name if name in exact else lacking.get(loose_name(name), name)
         for name in found
     ]
 

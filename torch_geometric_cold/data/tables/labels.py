@@ -10,7 +10,7 @@ from torch import Tensor
 
 from torch_geometric_cold.data.labels import plain_scalar
 
-from .cells import Cells, Items, is_list, plain
+from .cells import Cells, Items, is_list
 from .column import Hints, mostly
 from .keys import canonical
 from .lists import is_literal, read_items, refuse_joined
@@ -37,7 +37,7 @@ def read_labels(cells: Cells, hints: Hints) -> tuple[Tensor, list[Any] | None]:
             _refuse_two_spellings(cells.name, names)
         return y, names
 
-    items = read_classes(cells)
+    items = cells.filled
     counts: Counter = Counter()
     for value, count in zip(
         items.values, np.bincount(items.codes), strict=True
@@ -58,10 +58,6 @@ def read_labels(cells: Cells, hints: Hints) -> tuple[Tensor, list[Any] | None]:
     if all(type(value) is int and 0 <= value < 2**53 for value in items.values):
         return as_ids(items, len(cells)), None
     return number_classes(items, len(cells))
-
-
-def read_classes(cells: Cells) -> Items:
-    return cells.distinct.convert(plain)
 
 
 def as_ids(items: Items, count: int) -> Tensor:
@@ -91,7 +87,7 @@ def read_tags(cells: Cells, separator: str | None) -> tuple[Tensor, list[Any]]:
     if is_list(cells.type):
         y[cells.array.is_valid().to_numpy(zero_copy_only=False)] = 0
     else:
-        y[read_classes(cells).rows] = 0
+        y[cells.filled.rows] = 0
     y[items.rows, ids[items.codes]] = 1
     return torch.from_numpy(y), names
 
@@ -110,7 +106,7 @@ def in_known_spelling(names: Sequence[Any], known: Sequence[Any]) -> list[Any]:
 def _has_tags(cells: Cells, hints: Hints) -> bool:
     if is_list(cells.type):
         return True
-    values = read_classes(cells).values
+    values = cells.filled.values
     if hints.separator and any(hints.separator in str(v) for v in values):
         return True
     typed = any(isinstance(value, tuple) for value in values)

@@ -65,10 +65,10 @@ def read_items(
         return cells.cache[key]
     if is_list(cells.type):
         rows, flat = cells.flattened
-        items = flat.distinct if verbatim else flat.distinct.convert(plain)
+        items = flat.distinct if verbatim else flat.filled
         items = replace(items, rows=rows[items.rows])
     else:
-        items = cells.distinct if verbatim else cells.distinct.convert(plain)
+        items = cells.distinct if verbatim else cells.filled
         if separator or literals or cells.array is None:
             items = items.expand(lambda v: split(v, separator, literals))
             items = items.convert(clean if verbatim else _clean_item)

@@ -10,6 +10,7 @@ import torch
 from torch_geometric_cold.data.features import RELATION, Modality
 from torch_geometric_cold.ops import SparseMatrix
 
+from .cells import distinct_pairs
 from .column import Column, DenseColumn, Hints
 from .frames import Table
 from .kinds import KINDS
@@ -215,16 +216,12 @@ def _read(table: Table, name: str, columns: Sequence[Column]) -> Modality:
         present = torch.zeros(count, dtype=torch.bool)
         return Modality(name, torch.from_numpy(values), present)
     start = values.shape[1]
-    row, col = values.nonzero()
-    keys = [row * HASH_WIDTH + col]
+    parts: list[Any] = [values.nonzero()]
     for column in columns:
         if isinstance(column, TokenColumn):
             row, hashes = column.parse(table[column.name])
-            keys.append(
-                row * HASH_WIDTH + start + hashes % (HASH_WIDTH - start)
-            )
-    flat = np.sort(np.concatenate(keys))
-    row, col = np.divmod(flat[np.diff(flat, prepend=-1) > 0], HASH_WIDTH)
+            parts.append((row, start + hashes % (HASH_WIDTH - start)))
+    row, col = distinct_pairs(parts)
     value = np.ones(len(col), float if start else np.float32)
     value[col < start] = values[values != 0]
     ptr = torch.from_numpy(np.searchsorted(row, np.arange(count + 1)))

@@ -223,7 +223,7 @@ def _without_symbols(text: str) -> str:
 def _only_lists(cells: Cells, hints: Hints) -> bool:
     if hints.separator or is_list(cells.type):
         return not hints.separator
-    values = cells.distinct.convert(plain).values
+    values = cells.filled.values
     return bool(values) and all(map(is_literal, values))
 
 

@@ -85,12 +85,13 @@ def _flatten(cells: Cells) -> tuple[np.ndarray, Cells]:
     if is_list(cells.type):
         return cells.flattened
     if Vector not in cells.cache:
+        written = cells
         if cells.type != pa.large_string():
             items = cells.distinct
             texts = np.array(items.map(str), object)
-            cells = Cells(cells.name, items.by_row(texts, len(cells), None))
+            written = Cells(cells.name, items.by_row(texts, len(cells), None))
         text = pc.replace_substring_regex(
-            cells.text, r'np\.\w+|tensor|array|[][(){},;|]', ' '
+            written.text, r'np\.\w+|tensor|array|[][(){},;|]', ' '
         )
         text = Cells(cells.name, text).text  # In which '[]' is empty.
         parts = pc.utf8_split_whitespace(text)

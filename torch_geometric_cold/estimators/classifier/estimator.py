@@ -15,7 +15,6 @@ from torch_geometric_cold.data.tables.labels import (
     as_ids,
     in_known_spelling,
     number_classes,
-    read_classes,
     read_tags,
 )
 from torch_geometric_cold.data.views import Metapath
@@ -193,7 +192,7 @@ class ColdStartClassifier(ClassifierMixin, SupervisedEstimator):
     ) -> tuple[Tensor, list[Any] | None]:
         if self.multilabel_:
             return read_tags(cells, hints.separator)
-        items = read_classes(cells)
+        items = cells.filled
         has_numbers = any(
             isinstance(name, int | float) or name.isdigit()
             for name in self.class_names_ or []
