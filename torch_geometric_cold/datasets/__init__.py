@@ -5,11 +5,13 @@ from .multimodal import MultimodalDataset
 from .multiplex import MultiplexDataset
 from .single_view import SingleViewDataset
 from .synthetic import synthetic_graph
+from .wordnet import WordNetDataset
 
 __all__ = [
     'MultimodalDataset',
     'MultiplexDataset',
     'SingleViewDataset',
+    'WordNetDataset',
     'load_dataset',
     'synthetic_graph',
 ]

@@ -89,7 +89,7 @@ class PublicDataset(InMemoryDataset):
                 if checksum and checksum != hashlib.sha256(content).hexdigest():
                     raise OSError("its SHA-256 sum is not the pinned one")
                 with atomic_write(target) as scratch:
-                    scratch.write_bytes(content)
+                    scratch.write_bytes(self._unpack(content))
             except (OSError, HTTPException) as error:
                 raise OSError(
                     f"Could not download {url} ({error}). Put the files "
@@ -100,6 +100,10 @@ class PublicDataset(InMemoryDataset):
         save_graph(
             self.source.read(Path(self.raw_dir)), self.processed_paths[0]
         )
+
+    def _unpack(self, content: bytes) -> bytes:
+        """Returns the raw file that a download holds."""
+        return content
 
     def _finish(self, data: AnyData) -> AnyData:
         return data

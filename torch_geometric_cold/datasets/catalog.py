@@ -7,8 +7,14 @@ from .multimodal import MultimodalDataset
 from .multiplex import MultiplexDataset
 from .single_view import SingleViewDataset
 from .synthetic import synthetic_graph
+from .wordnet import WordNetDataset
 
-_DATASETS = MultiplexDataset, SingleViewDataset, MultimodalDataset
+_DATASETS = (
+    MultiplexDataset,
+    SingleViewDataset,
+    MultimodalDataset,
+    WordNetDataset,
+)
 NAMES = ['synthetic', *(name for kind in _DATASETS for name in kind.sources)]
 
 
