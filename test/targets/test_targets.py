@@ -8,13 +8,13 @@ from sklearn.linear_model import Ridge as ScikitRidge
 
 from helpers import adjacency, gcn_operator, random_graph
 from torch_geometric_cold.data import Graph
+from torch_geometric_cold.nn.tasks import TASKS
 from torch_geometric_cold.ops import BlockMatrix, SparseMatrix
 from torch_geometric_cold.targets import ridge
 from torch_geometric_cold.targets.consensus import Side, canonical_axes
 from torch_geometric_cold.targets.ridge import FOLDS, Ridge
 from torch_geometric_cold.targets.spreading import out_of_fold_means
 from torch_geometric_cold.targets.stacking import blend, stratified_folds
-from torch_geometric_cold.targets.tasks import TASKS
 
 layouts = pytest.mark.parametrize(
     'layout', [torch.clone, SparseMatrix.from_tensor]

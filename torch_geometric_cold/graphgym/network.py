@@ -9,8 +9,8 @@ from torch_geometric.graphgym.register import register_network
 from torch_geometric_cold.estimators.embedder import objective as embedder
 from torch_geometric_cold.estimators.supervised import objective as supervised
 from torch_geometric_cold.nn import CoCoMG, NTSFormer
+from torch_geometric_cold.nn.tasks import Multiclass
 from torch_geometric_cold.ops import SparseMatrix
-from torch_geometric_cold.targets.tasks import Multiclass
 
 from .config import current_recipe
 

@@ -8,13 +8,13 @@ import torch
 from torch import Generator, Tensor
 
 from torch_geometric_cold.features.prepare import Tokens
+from torch_geometric_cold.nn.tasks import Task
 from torch_geometric_cold.ops import View
 
 from .ridge import FOLDS
 from .spreading import out_of_fold_means
 from .stack import Stack, hop_sources, own_sources
 from .stacking import blend, blend_rows, stratified_folds
-from .tasks import Task
 
 #: The teacher gets its full share once neighbours cut the loss by this share.
 CLEAR_GAIN = 0.08

@@ -13,6 +13,7 @@ from torch import Generator, Tensor
 
 from torch_geometric_cold.features.prepare import Tokens
 from torch_geometric_cold.features.rows import read_rows
+from torch_geometric_cold.nn.tasks import Task
 from torch_geometric_cold.ops import BlockMatrix, View
 from torch_geometric_cold.utils import require_memory
 
@@ -20,7 +21,6 @@ from .ridge import FOLDS, kernel_map
 from .spreading import neighbor_means, out_of_fold_means
 from .stack import Stack, hop_sources, own_sources
 from .stacking import blend, blend_rows, stratified_folds
-from .tasks import Task
 
 
 def soft_labels(

@@ -8,12 +8,12 @@ from torch import Tensor
 
 from torch_geometric_cold.features.prepare import Tokens
 from torch_geometric_cold.features.rows import read_rows
+from torch_geometric_cold.nn.tasks import Task
 from torch_geometric_cold.ops import BlockMatrix
 from torch_geometric_cold.utils import blocks
 
 from .ridge import FOLDS, Ridge
 from .stacking import blend, blend_rows
-from .tasks import Task
 
 #: Scores end in a softmax or a sigmoid, so ridge models are fitted to the
 #: scores of targets that are smoothed by this much.

@@ -5,10 +5,10 @@ import torch
 from scipy.optimize import minimize
 from torch import Generator, Tensor
 
+from torch_geometric_cold.nn.tasks import Task
 from torch_geometric_cold.utils import sample_rows
 
 from .ridge import FOLDS
-from .tasks import Task
 
 #: Keeps a source that is right by chance on a few labels from being trusted.
 BLEND_PENALTY = 3.0

@@ -8,10 +8,10 @@ from torch import Generator, Tensor
 
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.labels import class_ids
+from torch_geometric_cold.nn.tasks import TASKS, Task
 from torch_geometric_cold.utils import require_memory
 
 from .slips import find_slips
-from .tasks import TASKS, Task
 
 #: The share of the labels that is held out when there is no `val_mask`.
 HOLD_OUT = 0.1

@@ -17,7 +17,7 @@ from torch_geometric_cold.features.prepare import Tokens
 from torch_geometric_cold.features.rows import EncodedModality, Rows
 from torch_geometric_cold.features.tokens import Tokenizer, learning_gain
 from torch_geometric_cold.nn import NTSFormer
-from torch_geometric_cold.targets.tasks import TASKS
+from torch_geometric_cold.nn.tasks import TASKS
 from torch_geometric_cold.utils import move
 
 #: Encoded rows have unit length. This one suits the experts' first layer.

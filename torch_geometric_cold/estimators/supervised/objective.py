@@ -4,7 +4,7 @@ from torch import Generator, Tensor
 from torch_geometric_cold.features.prepare import Tokens
 from torch_geometric_cold.features.rows import EncodedModality, Rows, read_rows
 from torch_geometric_cold.nn import NTSFormer, NTSFormerOutput
-from torch_geometric_cold.targets.tasks import Task
+from torch_geometric_cold.nn.tasks import Task
 from torch_geometric_cold.training.loop import Batch, Objective, Record
 from torch_geometric_cold.utils import move
 

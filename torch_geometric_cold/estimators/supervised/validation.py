@@ -7,7 +7,7 @@ from scipy.optimize import minimize_scalar
 from torch import Tensor
 
 from torch_geometric_cold.features.rows import Rows
-from torch_geometric_cold.targets.tasks import Task
+from torch_geometric_cold.nn.tasks import Task
 
 from .network import SupervisedNetwork
 
