@@ -35,7 +35,11 @@ class _Flat(torch.nn.Module):
             rows, absent = encoder.encode(x)
             parts.append((rows, absent | mask))
         rows = Rows.gather(parts)
-        return self.network(self.network.without_rare(rows.hide(rows.missing)))
+        rows = self.network.with_trend(
+            self.network.without_rare(rows.hide(rows.missing)),
+            lambda i: self.encoders[i].select(inputs[2 * i], 'measurements'),
+        )
+        return self.network(rows)
 
 
 def _narrowed(encoder: FeatureEncoder) -> FeatureEncoder:

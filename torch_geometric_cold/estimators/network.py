@@ -1,4 +1,4 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
 import torch
@@ -14,6 +14,7 @@ from torch_geometric_cold.features.rows import (
     Rows,
     encode_rows,
 )
+from torch_geometric_cold.ops import Matrix
 
 Self = TypeVar('Self', bound='Network')
 #: A modality is rare on fewer than this share of the nodes, and this many.
@@ -59,12 +60,19 @@ class Network(Module):
     def encode(
         self, modalities: Sequence[Modality], nodes: Tensor | slice
     ) -> Rows:
-        pairs = zip(modalities, self.encoders.values(), strict=True)
-        return self.without_rare(
-            Rows.gather(
-                [encode_rows(m, encoder, nodes) for m, encoder in pairs]
-            )
-        )
+        encoders = list(self.encoders.values())
+        pairs = zip(modalities, encoders, strict=True)
+        rows = Rows.gather([encode_rows(m, e, nodes) for m, e in pairs])
+
+        def measured(i: int) -> Matrix:
+            x = modalities[i].rows(nodes, encoders[i].is_bag, False)
+            return encoders[i].select(x.to(self.device), 'measurements')
+
+        return self.with_trend(self.without_rare(rows), measured)
+
+    def with_trend(self, rows: Rows, measured: Callable[[int], Matrix]) -> Rows:
+        """May add a trend, from the raw measurements of the i-th modality."""
+        return rows
 
     def read_warm(self, warm: Subgraph) -> Any:
         """Returns the warm nodes in the form that training reads."""

@@ -20,10 +20,10 @@ from torch_geometric_cold.utils.files import (
 
 from .migration import from_version_1
 
-#: Version 3 only adds to 2: tokenizers without neighbour tokens, and a hash of
-#: each whole row.
+#: Version 3 only adds to 2: tokenizers without neighbour tokens, a hash of each
+#: whole row, tables without their zero rows, and a regressor's link and trend.
 FORMAT_VERSION = 3
-TENSOR = '__tensor__'
+TENSOR, ROWS = '__tensor__', '__rows__'
 
 
 def to_json(content: Any, state: dict[str, torch.Tensor] | None = None) -> str:
@@ -31,8 +31,11 @@ def to_json(content: Any, state: dict[str, torch.Tensor] | None = None) -> str:
 
     def plain(value: Any) -> Any:
         if isinstance(value, torch.Tensor) and state is not None:
-            state[key := str(len(state))] = value.detach().cpu()
-            return {TENSOR: key}
+            value, item = value.detach().cpu(), {}
+            if value.dim() == 2 and (rows := value.any(1)).float().mean() < 0.9:
+                value, item = value[rows], {ROWS: plain(rows)}
+            state[key := str(len(state))] = value
+            return item | {TENSOR: key}
         if isinstance(value, np.generic | np.ndarray | torch.Tensor):
             return value.tolist()
         return vars(value) if dataclasses.is_dataclass(value) else str(value)
@@ -67,12 +70,15 @@ def read_model_file(path: PathLike) -> dict[str, Any]:
         )
     with reporting_damage(path):
         state = content['state']
-        header = json.loads(
-            content['header'],
-            object_hook=lambda item: (
-                state[item[TENSOR]] if TENSOR in item else item
-            ),
-        )
+
+        def with_tensors(item: dict[str, Any]) -> Any:
+            if ROWS not in item:
+                return state[item[TENSOR]] if TENSOR in item else item
+            rows, value = item[ROWS], state[item[TENSOR]]
+            table = value.new_zeros(len(rows), value.size(1))
+            return table.index_put_((rows,), value)
+
+        header = json.loads(content['header'], object_hook=with_tensors)
         return (
             from_version_1(header, state)
             if content['format_version'] == 1
@@ -84,7 +90,12 @@ def read_model_file(path: PathLike) -> dict[str, Any]:
 def reporting_damage(path: PathLike) -> Iterator[None]:
     try:
         yield
-    except (json.JSONDecodeError, KeyError, TypeError, RuntimeError) as error:
+    except (
+        json.JSONDecodeError,
+        LookupError,
+        TypeError,
+        RuntimeError,
+    ) as error:
         raise ValueError(
             f"'{path}' is damaged: its weights do not fit its settings"
         ) from error

@@ -83,6 +83,12 @@ class Measurements(Buffers):
         return len(self.center) + len(self.kept)
 
     @property
+    def source(self) -> Tensor:
+        """The column behind each output."""
+        columns = torch.arange(len(self.center), device=self.center.device)
+        return torch.cat([columns, self.kept // self.mean.size(1)])
+
+    @property
     def knots(self) -> Tensor:
         """Both ends of each bin less the centre, with zeros for unused bins."""
         width = torch.where(self.slope == 0, 0.0, 1 / self.slope.double())

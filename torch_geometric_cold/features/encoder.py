@@ -165,7 +165,7 @@ class FeatureEncoder(torch.nn.Module):
         """
         config = self.config()
         if 'measurements' in self.blocks:
-            values = self._select(x.to(self.device), 'measurements')
+            values = self.select(x.to(self.device), 'measurements')
             rows = np.sort(to_numpy(values).T.astype(float))
             block = self.blocks['measurements'].extended(rows)
             config['blocks']['measurements'] = block.tensors()
@@ -263,7 +263,7 @@ class FeatureEncoder(torch.nn.Module):
         """Returns the blocks, and which rows are absent: those that are all
         NaN and, if no training row was, all zeros.
         """
-        raw = {kind: self._select(x, kind) for kind in self.blocks}
+        raw = {kind: self.select(x, kind) for kind in self.blocks}
         absent = self._absent(list(raw.values())) if find_absent else None
         out: dict[str, Any] = {}
         if 'bag' in raw:
@@ -280,15 +280,25 @@ class FeatureEncoder(torch.nn.Module):
             out['measurements'] = block(values)
         return BlockMatrix([out[kind] for kind in self.blocks]), absent
 
+    def split(self, x: BlockMatrix) -> list[Matrix]:
+        """Returns encoded rows' blocks, with the scores apart from the bins."""
+        first, *rest = x.blocks
+        if 'measurements' not in self.blocks:
+            return [first, *rest]
+        count = len(self.blocks['measurements'].center)
+        parts = to_dense(first).tensor_split([count], dim=1)
+        return [*(part for part in parts if part.size(1) > 0), *rest]
+
     def same_source(self, kind: str, output: int) -> Tensor:
         """Which of a block's outputs come from the same column as one."""
         block = self.blocks[kind]
         source = torch.arange(block.out_width, device=self.device)
         if kind == 'measurements':
-            source[len(block.center) :] = block.kept // block.mean.size(1)
+            source = block.source
         return source == source[output]
 
-    def _select(self, x: Matrix, kind: str) -> Matrix:
+    def select(self, x: Matrix, kind: str) -> Matrix:
+        """Returns the raw columns that one block reads."""
         columns = getattr(self.columns, kind)
         locate, everything, shifted = self.index(kind)
         if not everything:
@@ -305,7 +315,7 @@ class FeatureEncoder(torch.nn.Module):
         return SparseMatrix.from_tensor(x) if dense else x  # type: ignore[arg-type]
 
     def index(self, kind: str) -> tuple['ColumnLocator', bool, bool]:
-        """What :meth:`_select` needs, worked out once for each device."""
+        """What :meth:`select` needs, worked out once for each device."""
         columns = getattr(self.columns, kind)
         if (kind, columns.device) not in self._indexed:
             self._indexed[kind, columns.device] = (

@@ -14,7 +14,7 @@ from .tokens import Tokenizer, neighbor_tokens
 
 #: A model keeps a row of weights for each word. Rarer words than these teach
 #: little, and would set the cost of every step.
-MAX_WORDS = 2**17
+MAX_WORDS = 2**18
 #: Wider modalities are projected. Twice as many directions score the same.
 TOKEN_WIDTH = 128
 
@@ -79,6 +79,7 @@ class Tokens(NamedTuple):
         max_width: int | None,
         num_hops: int,
         generator: Generator,
+        whole_width: int = 0,
     ) -> 'Tokens':
         modalities = encode_modalities(warm, encoders)
         views = list(warm.views.values())
@@ -89,6 +90,7 @@ class Tokens(NamedTuple):
                 max_width,
                 num_hops * len(modalities),
                 generator,
+                whole_width,
             )
             for modality in modalities
         ]

@@ -27,6 +27,8 @@ class Rows(NamedTuple):
     features: list[BlockMatrix]
     #: Which modalities each node lacks, bool ``[N, M]``.
     missing: Tensor
+    #: What values beyond the training range add to a score, ``[N, 1]``.
+    trend: Tensor | None = None
 
     @classmethod
     def gather(cls, parts: Sequence[tuple[BlockMatrix, Tensor]]) -> 'Rows':
@@ -111,6 +113,13 @@ class EncodedModality:
         return [
             stored_values(block).numel() / len(rows) for block in rows.blocks
         ]
+
+    def bag(self, nodes: Tensor) -> BlockMatrix:
+        """Returns the words of many rows, without their dense blocks."""
+        parts = blocks(len(nodes), self.row_size, BLOCK_ELEMENTS)
+        return BlockMatrix.stack(
+            [BlockMatrix(self[nodes[part]][0].blocks[-1:]) for part in parts]
+        )
 
     def word_counts(self) -> Any:
         """How many rows have each word of the encoder's bag."""

@@ -23,6 +23,9 @@ MAX_RELATION_VIEWS = 8
 #: How fast the learned term moves, beside the rest of the model. A word that
 #: this many nodes have moves half as fast.
 LEARNED_GAIN, RARE_WORD = 0.5, 20
+#: A larger table is updated only in the rows that a batch reads. Beyond this
+#: many words, the rare ones are left to the linear model.
+DENSE_ROWS = 2**14
 
 
 class Tokenizer(torch.nn.Module):
@@ -36,9 +39,11 @@ class Tokenizer(torch.nn.Module):
             every column, not only the projected directions.
         gain: For each column, how fast that term learns.
         normalize: Whether tokens get unit length.
+        hop_axes: A projection for neighbour tokens alone.
     """
 
     basis: Tensor | None
+    hop_axes: Tensor | None
     gain: Tensor
 
     def __init__(
@@ -49,10 +54,12 @@ class Tokenizer(torch.nn.Module):
         weight: Tensor | None = None,
         gain: Tensor | None = None,
         normalize: bool = False,
+        hop_axes: Tensor | None = None,
     ) -> None:
         super().__init__()
         self.width, self.hop_width, self.normalize = width, hop_width, normalize
         self.register_buffer('basis', basis)
+        self.register_buffer('hop_axes', hop_axes)
         self.register_buffer('gain', gain)
         self.weight = None if weight is None else Parameter(weight)
 
@@ -64,27 +71,35 @@ class Tokenizer(torch.nn.Module):
         max_width: int | None,
         tokens_per_node: int,
         generator: Generator,
+        whole_width: int = 0,
     ) -> 'Tokenizer':
-        """Projects rows that are wider than :obj:`max_width`."""
+        """Projects words, and dense rows wider than both of the widths."""
         full, normalize = modality.encoder.out_width, modality.encoder.is_text
-        width = hop_width = min(full, max_width or full)
+        is_whole = max_width is None or (
+            'bag' not in modality.encoder.blocks
+            and full <= max(max_width, whole_width)
+        )
+        width = hop_width = full if is_whole else min(full, max_width or full)
         if max_width is not None:
             affordable = TOKEN_ELEMENTS // (len(modality) * tokens_per_node)
             hop_width = min(width, max(affordable, LEAST_WIDTH))
-        as_it_is = hop_width == full and 'bag' not in modality.encoder.blocks
         if modality.modality.relation and len(views) > MAX_RELATION_VIEWS:
             hop_width, views = 0, views[:MAX_RELATION_VIEWS]
-        if as_it_is or max_width is None:
-            return cls(full, hop_width, normalize=normalize)
+        if is_whole:
+            axes = None
+            if 0 < hop_width < full:
+                axes = shared_basis(modality, views, hop_width, generator).cpu()
+            return cls(full, hop_width, normalize=normalize, hop_axes=axes)
         basis = shared_basis(modality, views, width, generator).cpu()
-        return cls(
-            width,
-            hop_width,
-            basis,
-            torch.zeros_like(basis),
-            learning_gain(modality),
-            normalize,
-        )
+        gain = learning_gain(modality)
+        basis[gain == 0] = 0
+        weight = torch.zeros_like(basis)
+        return cls(width, hop_width, basis, weight, gain, normalize)
+
+    @property
+    def sparse(self) -> bool:
+        """Whether the gradient of :obj:`weight` is, as in an embedding."""
+        return self.weight is not None and len(self.weight) > DENSE_ROWS
 
     def config(self) -> dict[str, Any]:
         tensors = {
@@ -97,11 +112,18 @@ class Tokenizer(torch.nn.Module):
         if self.basis is None:
             return self.finish(x.to_dense())
         tokens = x @ self.basis
-        if self.weight is not None:
-            tokens = tokens + x.scale_columns(self.gain) @ self.weight
-        return self.finish(tokens)
+        weight: Tensor | None = self.weight
+        if weight is None:
+            return self.finish(tokens)
+        x = x.scale_columns(self.gain)
+        if self.sparse and torch.is_grad_enabled():
+            x, columns = x.compact()
+            weight = F.embedding(columns, weight, sparse=True)
+        return self.finish(tokens + x @ weight)
 
     def hop_basis(self, device: torch.device) -> Tensor | None:
+        if self.hop_axes is not None:
+            return self.hop_axes.to(device)
         if self.basis is None:
             return (
                 None
@@ -126,6 +148,8 @@ def learning_gain(modality: EncodedModality) -> Tensor:
     gain = torch.full((count,), LEARNED_GAIN)
     if 'bag' in modality.encoder.blocks:
         seen = modality.word_counts().cpu()
+        order = seen.argsort(descending=True, stable=True)[DENSE_ROWS:]
+        seen[order[seen[order] < RARE_WORD]] = 0
         gain[count - len(seen) :] *= seen / (seen + RARE_WORD)
     return gain
 

@@ -36,7 +36,7 @@ def load_cold(format: str, name: str, folder: str) -> InMemoryDataset | None:
             ConsensusTarget(cfg.seed, cfg.gnn.dim_inner)(data)
         ).store.z_target
     elif not embeds and recipe.soft_labels:
-        soft = SoftLabels(cfg.seed, recipe.num_hops, smoothing=recipe.smoothing)
+        soft = SoftLabels(cfg.seed, recipe.num_hops)
         target = Graph(soft(data)).store.y_soft
     data = EncodeFeatures(cfg.seed, None if embeds else recipe.token_channels)(
         data

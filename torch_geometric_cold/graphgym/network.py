@@ -7,9 +7,7 @@ from torch_geometric.graphgym import cfg
 from torch_geometric.graphgym.register import register_network
 
 from torch_geometric_cold.estimators.embedder import objective as embedder
-from torch_geometric_cold.estimators.supervised import objective as supervised
 from torch_geometric_cold.nn import CoCoMG, NTSFormer
-from torch_geometric_cold.nn.tasks import Multiclass
 from torch_geometric_cold.ops import SparseMatrix
 
 from .config import current_recipe
@@ -63,9 +61,7 @@ class NTSFormerNetwork(torch.nn.Module):
             target = F.pad(
                 target[nodes].float(), (0, prediction.size(1) - target.size(1))
             )
-            terms = supervised.loss_terms(
-                self.model, out, target, known, Multiclass(), self.recipe
-            )
+            terms = self.recipe.loss_terms(self.model, out, target, known)
             prediction = _AddLoss.apply(
                 prediction[mask[nodes]].detach(), sum(terms.values())
             )

@@ -19,6 +19,7 @@ from .experts import MixtureOfExperts
 from .init import empty, reset_layers
 from .losses import teaching_loss
 from .mlp import two_layers
+from .tasks import Task
 
 
 class NTSFormerOutput(NamedTuple):
@@ -59,7 +60,7 @@ class NTSFormer(torch.nn.Module):
         modality_dropout: The chance that training hides a modality of a
             node. It never hides the last one.
         log_softmax: Whether outputs are log-probabilities of one class, or
-            raw scores for tags and numbers. :meth:`loss` needs the first.
+            raw scores for tags and numbers.
     """
 
     def __init__(
@@ -186,28 +187,51 @@ class NTSFormer(torch.nn.Module):
             student = student.log_softmax(1)
         return NTSFormerOutput(student, teacher, gate)
 
-    def loss(self, out: NTSFormerOutput, y: Tensor) -> dict[str, Tensor]:
+    def loss(
+        self,
+        out: NTSFormerOutput,
+        y: Tensor,
+        known: Tensor | None = None,
+        student: bool = False,
+        task: Task | None = None,
+    ) -> dict[str, Tensor]:
         r"""Returns the paper's terms. Its objective is
         ``classification + teaching + 0.1 * balance``.
 
         Args:
-            out: The result of a call with neighbour tokens.
+            out: The result of a call. Without neighbour tokens there is no
+                ``classification`` or ``teaching``, which need the teacher.
             y: Labels ``[N]`` with -1 for none, or soft labels ``[N, C]``.
+            known: The mask of the rows of ``[N, C]`` that count, if not all.
+            student: Whether to add a term of that name, in which the student
+                learns :obj:`y` itself.
+            task: What turns raw scores into tags or numbers.
         """
-        if out.teacher is None:
+        if out.teacher is None and not student:
             raise ValueError(
                 "The loss needs the teacher: pass 'hops' to the model"
             )
         if y.dim() == 1:
-            total = F.nll_loss(out.teacher, y, ignore_index=-1, reduction='sum')
-            classification = total / (y >= 0).sum().clamp(min=1)
-        else:
-            classification = teaching_loss(out.teacher, y)
-        return {
-            'classification': classification,
-            'teaching': teaching_loss(out.student, out.teacher.exp()),
-            'balance': self.experts.balance_loss(out.gate.flatten(0, 1)),
-        }
+            known = y >= 0
+            y = F.one_hot(y.clamp(min=0), self.out_channels).to(out.student)
+        divergence = teaching_loss if task is None else task.loss
+        predict = torch.exp if task is None else task.predict
+
+        def learn(scores: Tensor) -> Tensor:
+            if known is None:
+                return divergence(scores, y)
+            # The other rows agree, and so give no gradient.
+            target = y.where(known.unsqueeze(1), predict(scores.detach()))
+            share = known.sum().clamp(min=1) / len(known)
+            return divergence(scores, target) / share
+
+        terms = {'student': learn(out.student)} if student else {}
+        if out.teacher is not None:
+            taught = predict(out.teacher.detach())
+            terms['classification'] = learn(out.teacher)
+            terms['teaching'] = divergence(out.student, taught)
+        terms['balance'] = self.experts.balance_loss(out.gate.flatten(0, 1))
+        return terms
 
     def _stack(
         self,

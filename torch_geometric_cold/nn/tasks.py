@@ -10,6 +10,7 @@ class Task(ABC):
     """Relates a model's scores to targets, both of shape ``[N, C]``."""
 
     name: str
+    is_numeric = False
 
     @abstractmethod
     def predict(self, scores: Tensor) -> Tensor:
@@ -22,6 +23,10 @@ class Task(ABC):
     @abstractmethod
     def loss(self, scores: Tensor, target: Tensor) -> Tensor:
         """The mean negative log-likelihood of a row."""
+
+    def residual(self, scores: Tensor, target: Tensor) -> Tensor:
+        """The direction in which scores should move."""
+        return target - self.predict(scores)
 
 
 class Multiclass(Task):
@@ -57,7 +62,7 @@ class Multilabel(Task):
 class Regression(Task):
     """Its targets are standardised."""
 
-    name = 'regression'
+    name, is_numeric = 'regression', True
 
     def predict(self, scores: Tensor) -> Tensor:
         return scores
@@ -69,4 +74,27 @@ class Regression(Task):
         return F.mse_loss(scores, target, reduction='sum') / len(scores)
 
 
-TASKS = {task.name: task for task in (Multiclass(), Multilabel(), Regression())}
+class Poisson(Task):
+    """Counts and amounts, in units of their mean, through a log link."""
+
+    name, is_numeric = 'poisson', True
+
+    def predict(self, scores: Tensor) -> Tensor:
+        return scores.exp()
+
+    def scores(self, target: Tensor, smoothing: float) -> Tensor:
+        return (target + smoothing).log()
+
+    def loss(self, scores: Tensor, target: Tensor) -> Tensor:
+        mean = scores.clamp(max=30).exp()  # A line search may overshoot.
+        deviance = mean - target * (scores + 1) + target.xlogy(target)
+        return 2 * deviance.sum() / len(scores)
+
+    def residual(self, scores: Tensor, target: Tensor) -> Tensor:
+        return self.scores(target, 0.1) - self.scores(scores.exp(), 0.1)
+
+
+TASKS = {
+    task.name: task
+    for task in (Multiclass(), Multilabel(), Regression(), Poisson())
+}

@@ -7,7 +7,14 @@ from torch import Generator, Tensor
 from torch_geometric_cold.utils import dropout, move
 
 from .dense import linear
-from .sparse import Matrix, map_values, stack_rows, take_rows, to_dense
+from .sparse import (
+    Matrix,
+    SparseMatrix,
+    map_values,
+    stack_rows,
+    take_rows,
+    to_dense,
+)
 
 
 @dataclass(eq=False)
@@ -91,6 +98,20 @@ class BlockMatrix:
                 )
             ]
         )
+
+    def compact(self) -> tuple['BlockMatrix', Tensor]:
+        """Leaves out the sparse blocks' empty columns, and names the others."""
+        blocks, columns, start = [], [], 0
+        for block, width in zip(self.blocks, self.widths, strict=True):
+            if isinstance(block, Tensor):
+                used = torch.arange(width, device=self.device)
+            else:
+                used, col = block.col.unique(return_inverse=True)
+                block = SparseMatrix(block.ptr, col, block.value, len(used))
+            blocks.append(block)
+            columns.append(used + start)
+            start += width
+        return BlockMatrix(blocks), torch.cat(columns)
 
     def dropout(
         self, rates: Sequence[float], generator: Generator | None

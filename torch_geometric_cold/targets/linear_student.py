@@ -33,43 +33,30 @@ class LinearStudent:
     ) -> None:
         self.tokens, self.target, self.task = tokens, target, task
         self.fitted, self.fold = stratified_folds(nodes, target, generator)
-        sources = own_sources(tokens, self.fitted)
+        sources = partial(own_sources, tokens)
         self.stack = Stack.fit(
-            sources,
+            sources(self.fitted),
             target[self.fitted],
             self.fold,
             task,
             tokens.start_at(self.fitted),
         )
+        self.stack.refit_words(tokens, sources, nodes, target, task)
         everyone = torch.arange(len(target), device=target.device)
         #: Each fold's model on every node, ``[FOLDS + 1, N, C]``.
-        self.scores = self.stack.scores(
-            partial(own_sources, tokens), everyone, tokens.start
-        )
+        self.scores = self.stack.scores(sources, everyone, tokens.start)
         self.scores += self.stack.bias
 
-    def smooth(self, share: float) -> Tensor:
-        """Returns the targets, moved some way towards their own fit. Less so
-        for many nodes or few columns, where a model cannot memorise them and a
-        linear fit would only hide what is not linear.
-        """
-        encoders = [modality.encoder for modality in self.tokens.modalities]
-        wide = sum(
-            block.out_width
-            for encoder in encoders
-            for kind, block in encoder.blocks.items()
-            if kind != 'measurements'
-        )
-        share *= min(wide / 100, 1) * min(20_000 / len(self.target), 1)
-        return self.target.lerp(self.task.predict(self.scores[FOLDS]), share)
+    def predictions(self) -> Tensor:
+        return self.task.predict(self.scores[FOLDS])
 
     def weights(self) -> Tensor:
         """For the encoded columns, with the bias as a last row."""
         ridges = self.stack.ridges
         coefs = iter(ridge.coef[:, FOLDS] for ridge in ridges)
         weights = [
-            torch.cat([next(coefs) for _ in modality.encoder.blocks])
-            for modality in self.tokens.modalities
+            torch.cat([next(coefs) for _ in m.encoder.split(m[0:1][0])])
+            for m in self.tokens.modalities
         ]
         for weight, tokenizer in zip(
             weights, self.tokens.tokenizers, strict=True
@@ -107,9 +94,11 @@ class LinearStudent:
         ).ridges
         hops = sum(ridge.out_of_fold for ridge in ridges)[None]  # type: ignore[index]
 
+        population = self.target[self.fitted[known[self.fitted]]]
+
         def fit(*sources: Tensor) -> tuple[Tensor, float]:
             stacked = torch.cat(sources)
-            weights, bias = blend(stacked, truth, task)
+            weights, bias = blend(stacked, truth, task, population=population)
             return weights, float(
                 task.loss(torch.tensordot(weights, stacked, 1) + bias, truth)
             )

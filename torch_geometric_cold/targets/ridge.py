@@ -1,7 +1,7 @@
 """Cross-validated ridge regression on dense or sparse columns."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -29,6 +29,10 @@ class Ridge(NamedTuple):
     coef: Tensor
     intercept: Tensor
     out_of_fold: Tensor
+    penalty: float
+    #: What the scores have been multiplied by, and what was then added.
+    weight: Any = 1.0
+    shift: Any = 0.0
 
     @classmethod
     def fit(
@@ -54,8 +58,8 @@ class Ridge(NamedTuple):
             center = seen.t() @ target / seen.sum(0).clamp(min=1)[:, None]
             return (target[:, None] - center) * seen[:, :, None]
 
-        def model(coef: Tensor) -> 'Ridge':
-            ridge = cls(coef, -torch.tensordot(mean, coef, 1), target)
+        def model(coef: Tensor, penalty: float) -> 'Ridge':
+            ridge = cls(coef, -torch.tensordot(mean, coef, 1), target, penalty)
             held = ridge(x)[torch.arange(count, device=x.device), fold]
             return ridge._replace(out_of_fold=held)
 
@@ -65,7 +69,7 @@ class Ridge(NamedTuple):
         tuned = target[:, tuned[:TUNING_TARGETS].sort().values]
         least, goal, best, chosen = torch.inf, goals(tuned), None, penalties[0]
         for penalty in penalties:
-            found = model(solve(goal, penalty * unit))
+            found = model(solve(goal, penalty * unit), penalty * unit)
             error = float(
                 (found.out_of_fold - tuned + tuned.mean(0)).square().sum()
             )
@@ -76,7 +80,44 @@ class Ridge(NamedTuple):
             return best
         parts = blocks(target.size(1), (FOLDS + 1) * max(x.shape))
         coefs = [solve(goals(target[:, part]), chosen * unit) for part in parts]
-        return model(torch.cat(coefs, dim=2))
+        return model(torch.cat(coefs, dim=2), chosen * unit)
+
+    def times(self, weight: Tensor) -> 'Ridge':
+        """Scales the tensors in place."""
+        for part in (self.coef, self.intercept, self.out_of_fold):
+            part.mul_(weight)
+        return self._replace(
+            weight=self.weight * weight, shift=self.shift * weight
+        )
+
+    def unmasked(self, target: Tensor) -> 'Ridge':
+        """Regression masks classes that lie between others
+        (Hastie et al. 2009, section 4.2). Rescaled and shifted it is
+        discriminant analysis, which is returned if it does better out of fold.
+        """
+        held, share = self.out_of_fold, target.mean(0) + 1e-9
+        shift = (held * target).mean(0) / (-2 * share.square())
+        plain, rescaled = (
+            target.gather(1, scores.argmax(1, keepdim=True)).sum()
+            for scores in (held, held / share + shift)
+        )
+        if rescaled <= plain:
+            return self
+        ridge = self.times(1 / share)
+        ridge.intercept.add_(shift)
+        ridge.out_of_fold.add_(shift)
+        return ridge._replace(shift=shift)
+
+    def refit(self, x: BlockMatrix, target: Tensor) -> None:
+        """Fits the last model again on more rows, with the same penalty."""
+        seen = target.new_ones(len(target), 1)
+        mean = x.transposed_product(seen)[:, 0] / len(target)
+        solve, coef = _conjugate_gradients(x, mean, seen), self.coef[:, FOLDS:]
+        for part in blocks(target.size(1), max(x.shape)):
+            goal = target[:, None, part] - target[:, part].mean(0)
+            coef[:, :, part] = solve(goal, self.penalty)
+        coef *= self.weight
+        self.intercept[FOLDS] = self.shift - mean @ coef[:, 0]
 
     def __call__(self, x: BlockMatrix) -> Tensor:
         """Returns each model's centred scores, ``[N, FOLDS + 1, C]``."""

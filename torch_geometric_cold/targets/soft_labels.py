@@ -75,10 +75,12 @@ def soft_labels(
             *hop_sources(tokens, nodes),
         ]
 
-    fitted, fold = stratified_folds(known.nonzero()[:, 0], truth, generator)
+    labelled = known.nonzero()[:, 0]
+    fitted, fold = stratified_folds(labelled, truth, generator)
     stack = Stack.fit(
         sources(fitted), truth[fitted], fold, task, tokens.start_at(fitted)
     )
+    stack.refit_words(tokens, sources, labelled, truth, task)
     scores = stack.scores(
         sources, torch.arange(count, device=truth.device), start
     )
@@ -98,7 +100,9 @@ def soft_labels(
         scores[held, nodes],
         *(half for x in means for half in x.chunk(2, 1)),
     ]
-    weights, bias = blend(torch.stack(evidence), truth[nodes], task)
+    weights, bias = blend(
+        torch.stack(evidence), truth[nodes], task, population=truth[fitted]
+    )
 
     total = weights[0] * scores[FOLDS] + bias
     for mean, (of_labels, of_errors) in zip(
@@ -107,4 +111,7 @@ def soft_labels(
         strict=True,
     ):
         total += of_labels * mean[:, :width] + of_errors * mean[:, width:]
-    return torch.where(known[:, None], truth, task.predict(total))
+    guess = task.predict(total)
+    if task.name == 'poisson':  # Where one far neighbour is in the exponent.
+        guess = guess.clamp(max=truth.max())
+    return torch.where(known[:, None], truth, guess)

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch_geometric_cold.features.prepare import Tokens
 from torch_geometric_cold.features.rows import read_rows
 from torch_geometric_cold.nn.tasks import Task
-from torch_geometric_cold.ops import BlockMatrix
+from torch_geometric_cold.ops import BlockMatrix, Matrix
 from torch_geometric_cold.utils import blocks
 
 from .ridge import FOLDS, Ridge
@@ -37,11 +37,9 @@ class Stack(NamedTuple):
         task: Task,
         start: Tensor | None = None,
     ) -> 'Stack':
-        goal = task.scores(target, SMOOTHING)
-        if start is not None:  # A step of gradient boosting.
-            goal = target - task.predict(start)
+        goal = _goal(target, task, start)
         ridges = [Ridge.fit(x, goal, fold) for x in sources]
-        if task.name == 'regression' and len(sources) > 1:
+        if task.is_numeric and len(sources) > 1:
             # Effects on a number add up, and a source finds its own far better
             # once the others' are taken out. This is one round of backfitting.
             held = torch.stack([ridge.out_of_fold for ridge in ridges])
@@ -49,17 +47,38 @@ class Stack(NamedTuple):
             for i, x in enumerate(sources):
                 ridges[i] = Ridge.fit(x, goal - held.sum(0) + held[i], fold)
                 held[i] = ridges[i].out_of_fold
+        if task.name == 'multiclass' and start is None:
+            ridges = [ridge.unmasked(target) for ridge in ridges]
         rows = blend_rows(*target.shape)
         held = torch.stack([ridge.out_of_fold[rows] for ridge in ridges])
         start = None if start is None else start[rows]
-        weights, bias = blend(held, target[rows], task, start)
-        return cls(
-            [
-                Ridge(*(part.mul_(weight) for part in ridge))
-                for ridge, weight in zip(ridges, weights, strict=True)
-            ],
-            bias,
-        )
+        weights, bias = blend(held, target[rows], task, start, target)
+        return cls(list(map(Ridge.times, ridges, weights)), bias)
+
+    def refit_words(
+        self,
+        tokens: Tokens,
+        sources: Sources,
+        nodes: Tensor,
+        target: Tensor,
+        task: Task,
+    ) -> None:
+        """Lets the last model of each bag of words learn from all :obj:`nodes`,
+        if they are more than the folds' sample. Dense columns have enough in a
+        sample, but it misses most of the rare words.
+        """
+        if len(nodes) == len(self.ridges[0].out_of_fold):
+            return
+        first, goal = 0, _goal(target[nodes], task, tokens.start_at(nodes))
+        for modality in tokens.modalities:
+            first += len(modality.encoder.split(modality[nodes[:1]][0]))
+            if 'bag' not in modality.encoder.blocks:
+                continue
+            ridge, bag, rest = self.ridges[first - 1], modality.bag(nodes), goal
+            if task.is_numeric:
+                own = bag @ ridge.coef[:, FOLDS].contiguous()
+                rest = goal + own - self.scores(sources, nodes, None)[FOLDS]
+            ridge.refit(bag, rest)
 
     def scores(
         self, sources: Sources, nodes: Tensor, start: Tensor | None
@@ -73,12 +92,20 @@ class Stack(NamedTuple):
         return out if start is None else out.add_(start)
 
 
+def _goal(target: Tensor, task: Task, start: Tensor | None) -> Tensor:
+    if start is None:
+        return task.scores(target, SMOOTHING)
+    return task.residual(start, target)  # A step of gradient boosting.
+
+
 def own_sources(tokens: Tokens, nodes: Tensor) -> list[BlockMatrix]:
     """Each block of columns alone, since each needs its own penalty, and then
     each projection, which favours the directions that neighbours share.
     """
     rows = read_rows(tokens.modalities, nodes)
-    sources = list(rows.joined().blocks)
+    sources: list[Matrix] = []
+    for x, modality in zip(rows.features, tokens.modalities, strict=True):
+        sources += modality.encoder.split(x)
     for x, tokenizer in zip(rows.features, tokens.tokenizers, strict=True):
         # Through an earlier fit's projection, absent words would change too.
         if tokenizer.basis is not None and tokens.start is None:

@@ -39,20 +39,30 @@ def blend_rows(count: int, width: int) -> slice:
 
 
 def blend(
-    sources: Tensor, target: Tensor, task: Task, start: Tensor | None = None
+    sources: Tensor,
+    target: Tensor,
+    task: Task,
+    start: Tensor | None = None,
+    population: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Fits a weight for each source of scores, ``[S, n, C]``, and a bias for
-    each of the C targets, on top of any :obj:`start` scores.
+    each of the C targets, on top of any :obj:`start` scores. If the rows are
+    a sample, which may miss a class, pass all targets as :obj:`population`.
     """
-    count, (size, width) = len(sources), target.shape
-    prior = task.scores(target.mean(0), 1 / size)
+    population = target if population is None else population
+    count, (size, width) = len(sources), population.shape
+    prior = task.scores(population.mean(0), 1 / size)
     if start is not None:
         prior = torch.zeros_like(prior)
     base = prior if start is None else start
     scale = 1 / (sources.square().mean((1, 2)).sqrt() + 1e-4)
     flat = sources.flatten(1) * scale[:, None]
-    penalty = torch.cat([torch.ones_like(scale), torch.full_like(prior, 0.1)])
-    penalty *= BLEND_PENALTY / max(size, 100)
+    penalty = BLEND_PENALTY * torch.cat(
+        [
+            torch.full_like(scale, 1 / max(size, 100)),
+            torch.full_like(prior, 0.1 / max(len(target), 100)),
+        ]
+    )
 
     def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
         params = torch.tensor(values, dtype=flat.dtype, device=flat.device)

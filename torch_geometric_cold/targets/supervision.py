@@ -11,7 +11,7 @@ from torch_geometric_cold.data.labels import class_ids
 from torch_geometric_cold.nn.tasks import TASKS, Task
 from torch_geometric_cold.utils import require_memory
 
-from .slips import find_slips
+from .numeric import find_slips
 
 #: The share of the labels that is held out when there is no `val_mask`.
 HOLD_OUT = 0.1
@@ -129,7 +129,7 @@ class Supervision:
         ):
             raise ValueError("A multi-label 'y' must hold zeros and ones")
         if not bool((seen != seen[:1]).any()):
-            what = 'values' if self.task.name == 'regression' else 'classes'
+            what = 'values' if self.task.is_numeric else 'classes'
             raise ValueError(
                 f"Training needs labels of two or more {what} on "
                 f"warm nodes (got {seen[:1].tolist()})"

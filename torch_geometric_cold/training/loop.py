@@ -3,25 +3,24 @@ import math
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Generator, Tensor
 from torch.nn import Module
-from torch.nn.parallel import DistributedDataParallel
-from torch.optim.lr_scheduler import LambdaLR
 from tqdm.auto import tqdm
 
 from torch_geometric_cold.features.rows import EncodedModality
 from torch_geometric_cold.utils import make_generator
 
 from .checkpoint import Checkpoint
+from .optimizer import Optimizer
 from .recipe import Recipe, Schedule
 from .runtime import Runtime
 
 Record = dict[str, float]
 Callback = Callable[[Record], Any]
-WARMUP_STEPS = 20
 #: An annealed fit is usually best at its end. An earlier epoch must lead by
 #: this much, so that the noise of validation does not choose.
 CLEAR_LEAD = 0.01
@@ -66,112 +65,98 @@ def train(
     and the epoch whose weights it keeps, or :obj:`None` if the callback stops.
     """
     network = objective.network
-    weights = torch.nn.ParameterList(network.parameters())
-    optimizer = torch.optim.AdamW(
-        weights,
-        recipe.lr,
-        weight_decay=recipe.weight_decay,
-        fused=runtime.device.type in ('cpu', 'cuda'),
-    )
-    total = schedule.epochs * schedule.steps_per_epoch
-
-    def rate(step: int) -> float:
-        annealed = min((step + 1) / WARMUP_STEPS, 1, 2 * (1 - step / total))
-        return annealed if recipe.anneal else 1
-
-    scheduler = LambdaLR(optimizer, rate)
-    parts = {'weights': weights, 'optimizer': optimizer, 'scheduler': scheduler}
+    optimizer = Optimizer(network, recipe, runtime)
+    weights, parts = optimizer.weights, optimizer.parts
     state: dict[str, Any] = {
         'history': [],
-        'score': -math.inf,
-        'stale': 0,
+        'scores': [],
+        'epochs': schedule.epochs,
         'best': None,
     }
     if checkpoint is not None:
         state = checkpoint.restore(parts) or state
-    forward: Module = objective
-    if runtime.world_size > 1:
-        # No buffer changes in training, so none needs to be sent.
-        names = [name for name, _ in objective.named_buffers()]
-        objective._ddp_params_and_buffers_to_ignore = names  # type: ignore[assignment]
-        forward = DistributedDataParallel(
-            objective,
-            process_group=runtime.gradient_group(),
-            find_unused_parameters=True,
-        )
+    history, scores = state['history'], state['scores']
+    if history:  # Which sets whatever follows from the validation.
+        _validate(objective, optimizer)
+    forward = optimizer.distribute(objective)
 
-    done, stopped = len(state['history']), False
+    def stale() -> int:
+        return len(scores) - 1 - scores.index(max(scores)) if scores else 0
+
+    stopped = False
     with tqdm(
-        range(done, schedule.epochs),
-        f'Training {network.title}',
-        schedule.epochs,
-        initial=done,
+        desc=f'Training {network.title}',
+        total=state['epochs'],
+        initial=len(history),
         unit='epoch',
         leave=False,
         # A notebook's bar is a widget, though its stream is no terminal.
         disable=not runtime.verbose
         or not (sys.stderr.isatty() or 'ipykernel' in sys.modules),
     ) as bar:
-        for epoch in bar:
-            if state['stale'] >= schedule.patience:
+        while not stopped and stale() < schedule.patience:
+            if (epoch := len(history)) == state['epochs']:
                 break
             network.train()
             record = _run_epoch(
                 forward,
                 objective.nodes,
-                scheduler,
-                schedule,
-                runtime,
-                runtime.bfloat16 and recipe.is_wide,
+                optimizer,
+                replace(schedule, epochs=state['epochs']),
                 epoch,
             )
-            network.eval()
-            with torch.no_grad():
-                scores = objective.validate()
-            score = next(iter(scores.values()), -record['loss'])
-            record = {'epoch': epoch + 1, **record, **scores}
+            found = _validate(objective, optimizer)
+            score = next(iter(found.values()), -record['loss'])
+            record = {'epoch': epoch + 1, **record, **found}
             record, score = runtime.broadcast((record, score))
             if not math.isfinite(record['loss']):
                 raise FloatingPointError(
                     f"The loss is {record['loss']} in epoch {epoch + 1}. "
                     f"Lower 'lr'"
                 )
-            state['history'].append(record)
-            state.update(stale=state['stale'] + 1, last=score)
-            if score > state['score']:
-                state.update(score=score, stale=0)
-                if scores:
-                    state['best'] = copy.deepcopy(weights.state_dict())
+            history.append(record)
+            scores.append(score)
+            if found:
+                state['epochs'] = schedule.extended(state['epochs'], scores)
+                if stale() == 0:
+                    best = optimizer.mean or weights
+                    state['best'] = copy.deepcopy(best.state_dict())
+            bar.total = state['epochs']
             bar.set_postfix(loss=record['loss'], refresh=False)
+            bar.update()
             if checkpoint is not None:
                 checkpoint.save(parts, state)
             if callback is not None:
                 stopped = any(runtime.gather(bool(callback(dict(record)))))
-            if stopped:
-                break
 
-    kept = len(state['history'])
-    last = state.get('last', -math.inf)
-    if (
-        state['best'] is not None
-        and state['score'] > last + recipe.anneal * CLEAR_LEAD
-    ):
+    optimizer.swap_mean()
+    kept = len(history)
+    lead = recipe.anneal * CLEAR_LEAD
+    if state['best'] is not None and max(scores) > scores[-1] + lead:
         weights.load_state_dict(state['best'])
-        kept -= state['stale']
+        kept -= stale()
     network.zero_grad()
     network.eval()
-    return state['history'], None if stopped else kept
+    return history, None if stopped else kept
+
+
+@torch.no_grad()
+def _validate(objective: Objective, optimizer: Optimizer) -> Record:
+    objective.network.eval()
+    optimizer.swap_mean()
+    scores = objective.validate()
+    optimizer.swap_mean()
+    return scores
 
 
 def _run_epoch(
     forward: Module,
     nodes: Tensor,
-    scheduler: LambdaLR,
+    optimizer: Optimizer,
     schedule: Schedule,
-    runtime: Runtime,
-    bfloat16: bool,
     epoch: int,
 ) -> Record:
+    runtime, steps = optimizer.runtime, schedule.steps_per_epoch
     # Fresh generators for each epoch leave nothing random to checkpoint.
     order = torch.randperm(
         len(nodes), generator=runtime.generator(SHUFFLE, epoch)
@@ -183,10 +168,10 @@ def _run_epoch(
             (DROPOUT, runtime.device),
         )
     ]
-    optimizer, log = scheduler.optimizer, defaultdict(list)
-    for batch in nodes[order.to(nodes.device)].tensor_split(
-        schedule.steps_per_epoch
-    ):
+    bfloat16 = runtime.bfloat16 and schedule.is_wide
+    batches = nodes[order.to(nodes.device)].tensor_split(steps)
+    log = defaultdict(list)
+    for step, batch in enumerate(batches, epoch * steps):
         # Every process takes every step, so that none waits for another.
         batch = batch[
             runtime.rank % len(batch) :: runtime.world_size
@@ -194,12 +179,9 @@ def _run_epoch(
         with torch.autocast(
             runtime.device.type, torch.bfloat16, enabled=bfloat16
         ):
-            terms = forward(Batch(scheduler.last_epoch, batch, *generators))
+            terms = forward(Batch(step, batch, *generators))
         loss = torch.stack(list(terms.values())).sum()
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-        scheduler.step()
+        optimizer.step(loss, step, schedule)
         torch.clear_autocast_cache()  # An outer autocast would keep it.
         for name, value in {'loss': loss, **terms}.items():
             log[name].append(value.detach())

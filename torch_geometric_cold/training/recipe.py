@@ -1,4 +1,5 @@
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from numbers import Real
 from typing import get_args
@@ -8,6 +9,8 @@ from torch_geometric_cold.utils import require_at_least, require_share
 #: A tiny graph reaches its steps only by this many epochs, which is plenty.
 MAX_EPOCHS = 300
 SMALL_BATCH = 256
+#: A gain in the share of variance explained that pays for twice the time.
+CLEAR_GAIN = 0.04
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,13 +25,21 @@ class Recipe:
             medium graphs need about as many.
         min_epochs: The fewest passes without :obj:`epochs`, which is what
             large graphs get.
+        growth: Without :obj:`epochs`, a fit doubles its length while its
+            validation score still rises clearly, to at most this multiple.
         patience: Stops after this many epochs without a better score. By
             default it never does.
         batch_size: The nodes in a step, over all processes. By default 256,
             and up to 2,048 on large graphs.
         lr: AdamW's learning rate.
         weight_decay: AdamW's weight decay.
-        anneal: Whether the rate warms up and then falls to zero.
+        warmup_epochs: The epochs over which the rate rises from zero. Without
+            them, a rate that is annealed rises for 20 steps.
+        anneal: Whether the rate falls to zero over the second half.
+        max_norm: Longer gradients are clipped to this length.
+        average: Whether the weights that are validated and kept are a running
+            mean, over about the last tenth of the steps (Shamir and Zhang
+            2013). It takes out the noise of a rate that is not annealed.
         modality_dropout: The chance that training hides a modality of a node,
             so that the model learns to do without it.
         normalize_edges: Whether to ignore the direction of edges and the unit
@@ -39,11 +50,15 @@ class Recipe:
     epochs: int | None = None
     steps: int = 300
     min_epochs: int = 2
+    growth: int = 1
     patience: int | None = None
     batch_size: int | None = None
     lr: float = 0.01
     weight_decay: float = 0.0
+    warmup_epochs: int | None = None
     anneal: bool = True
+    max_norm: float | None = None
+    average: bool = False
     modality_dropout: float = 0.3
     normalize_edges: bool = True
 
@@ -70,14 +85,19 @@ class Recipe:
         """Whether its products are large enough to gain from bfloat16."""
         return False
 
-    def schedule(self, num_nodes: int) -> 'Schedule':
+    def batch(self, num_nodes: int, least: int = SMALL_BATCH) -> int:
         # Larger graphs take larger batches, to keep an epoch near 256 steps.
-        size = self.batch_size or min(max(num_nodes // 256, SMALL_BATCH), 2048)
-        steps = math.ceil(num_nodes / size)
-        epochs = self.epochs
-        if epochs is None:
+        return self.batch_size or min(max(num_nodes // 256, least), 2048)
+
+    def schedule(self, num_nodes: int) -> 'Schedule':
+        steps = math.ceil(num_nodes / self.batch(num_nodes))
+        epochs = most = self.epochs or 0
+        if not epochs:
             epochs = min(max(self.steps // steps, self.min_epochs), MAX_EPOCHS)
-        return Schedule(epochs, steps, self.patience or epochs)
+            most = min(epochs * self.growth, MAX_EPOCHS)
+        return Schedule(
+            epochs, steps, self.patience or most, most, self.is_wide
+        )
 
 
 @dataclass(frozen=True)
@@ -85,3 +105,16 @@ class Schedule:
     epochs: int
     steps_per_epoch: int
     patience: int
+    max_epochs: int
+    #: Whether the steps gain from bfloat16.
+    is_wide: bool
+
+    def extended(self, epochs: int, scores: Sequence[float]) -> int:
+        """Returns the length of a fit that has :obj:`scores` so far. Halfway,
+        before the rate falls, it doubles if the last quarter gained clearly.
+        """
+        half, quarter = epochs // 2, epochs // 4
+        if len(scores) != half or quarter == 0:
+            return epochs
+        rises = max(scores) > max(scores[:quarter]) + CLEAR_GAIN
+        return min(2 * epochs, self.max_epochs) if rises else epochs

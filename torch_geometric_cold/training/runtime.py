@@ -137,23 +137,23 @@ class Runtime:
         on one.
         """
         if self.device.type != 'cuda' or not dist.is_nccl_available():
-            return _group('gloo')
+            return process_group('gloo')
         uuid = torch.cuda.get_device_properties(self.device).uuid
         distinct = len(set(self.gather(str(uuid)))) == self.world_size
-        return _group('nccl' if distinct else 'gloo')
+        return process_group('nccl' if distinct else 'gloo')
 
     def broadcast(self, value: T) -> T:
         """Returns the first process's :obj:`value` on every process."""
         box: list[Any] = [value]
         if self.world_size > 1:
-            dist.broadcast_object_list(box, 0, _group('gloo'))
+            dist.broadcast_object_list(box, 0, process_group('gloo'))
         return box[0]
 
     def gather(self, value: T) -> list[T]:
         """Returns every process's :obj:`value`."""
         values = [value] * self.world_size
         if self.world_size > 1:
-            dist.all_gather_object(values, value, _group('gloo'))
+            dist.all_gather_object(values, value, process_group('gloo'))
         return values
 
     def on_first(self, work: Callable[[], T]) -> T | None:
@@ -174,7 +174,7 @@ class Runtime:
         return make_generator(self.seed, *stream)
 
 
-def _group(backend: str) -> Any:
+def process_group(backend: str) -> Any:
     """The user's own group may have no backend for CPU tensors, so a fit talks
     over groups of its own.
     """

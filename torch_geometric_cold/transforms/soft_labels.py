@@ -43,8 +43,8 @@ class SoftLabels(LearnedTransform):
         num_hops: The number of hops over which features are averaged.
         depth: The number of hops over which labels are spread.
         smoothing: The share that is replaced by a linear model's fit of the
-            soft labels. The classifier uses 0.5, which keeps a large model from
-            memorising what features cannot tell.
+            soft labels. It keeps a model of many columns from memorising what
+            they cannot tell, but also hides what is not linear.
         regression: Whether :obj:`y` holds numbers. The result is then
             :obj:`[N, 1]`, in their unit.
         node_type: The target node type, where it cannot be told.
@@ -87,9 +87,10 @@ class SoftLabels(LearnedTransform):
         )
         if self.smoothing:
             nodes = torch.arange(warm.num_nodes, device=warm.device)
-            target = LinearStudent(
+            linear = LinearStudent(
                 tokens, target, nodes, labels.task, generator
-            ).smooth(self.smoothing)
+            )
+            target = target.lerp(linear.predictions(), self.smoothing)
         width = max(
             int(labels.classes[-1]) + 1, len(warm.graph.class_names or ())
         )

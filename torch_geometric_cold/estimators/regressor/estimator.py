@@ -1,3 +1,4 @@
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -10,11 +11,13 @@ from torch import Tensor
 from torch_geometric_cold.data.tables.cells import Cells
 from torch_geometric_cold.data.tables.column import Hints
 from torch_geometric_cold.data.tables.numbers import Number
-from torch_geometric_cold.estimators.job import Job
+from torch_geometric_cold.estimators.job import Job, Prepared
 from torch_geometric_cold.estimators.supervised.estimator import (
     Outputs,
     SupervisedEstimator,
 )
+from torch_geometric_cold.nn.tasks import TASKS
+from torch_geometric_cold.targets.numeric import prefers_log_link
 from torch_geometric_cold.targets.supervision import Supervision
 
 if TYPE_CHECKING:
@@ -24,8 +27,9 @@ if TYPE_CHECKING:
 class ColdStartRegressor(RegressorMixin, SupervisedEstimator):
     """Learns a number for a node from its features alone. :obj:`y` holds
     floats, with NaN for unlabelled nodes. It trains as
-    :class:`ColdStartClassifier` does, on squared error, and takes the same
-    arguments except :obj:`class_weight`.
+    :class:`ColdStartClassifier` does, on squared error or, for many counts and
+    prices, on Poisson's deviance. It takes the same arguments except
+    :obj:`class_weight`.
     """
 
     _kind, _numeric = 'regressor', True
@@ -59,6 +63,10 @@ class ColdStartRegressor(RegressorMixin, SupervisedEstimator):
         values, truth = self._scored(nodes, y)
         return float(r2_score(truth, values[:, 0]))
 
+    def _finish(self, job: Job, prepared: Prepared, objective: Any) -> None:
+        super()._finish(job, prepared, objective)
+        prepared.network.fit_trends()
+
     def _read_cells(self, cells: Cells, hints: Hints) -> tuple[Tensor, None]:
         return torch.tensor(Number.fit(cells, hints).parse(cells)[:, 0]), None
 
@@ -66,15 +74,26 @@ class ColdStartRegressor(RegressorMixin, SupervisedEstimator):
         return y.astype(float)
 
     def _outputs(self, job: Job, labels: Supervision) -> Outputs:
+        y, before = labels.y[:, 0], job.earlier
+        if job.validated:
+            before = job.validated.network
+        logarithmic = (
+            prefers_log_link(job.graph, y, labels.train)
+            if before is None
+            else before.task.name == 'poisson'
+        )
+        scale, offset = labels.std, labels.mean
         if job.earlier:  # The fitted weights are in the old unit.
-            labels.mean, labels.std = (
-                float(self.network_.offset),
-                float(self.network_.scale),
-            )
+            scale, offset = float(job.earlier.scale), float(job.earlier.offset)
+        labels.mean, labels.std = offset, scale
+        if logarithmic and y[labels.train].min() >= 0:
+            scale, offset = 1.0, offset if job.earlier else math.log(offset)
+            labels.task = TASKS['poisson']
+            labels.mean, labels.std = 0.0, math.exp(offset)
         return Outputs(
             columns=torch.zeros(1, dtype=torch.long),
             source=[0 if job.earlier else -1],
-            scale=torch.tensor([labels.std]),
-            offset=torch.tensor([labels.mean]),
+            scale=torch.tensor([scale]),
+            offset=torch.tensor([offset]),
             fitted={},
         )

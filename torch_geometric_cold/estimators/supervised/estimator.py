@@ -156,13 +156,18 @@ class SupervisedEstimator(ColdStartEstimator):
         held = 0 if job.validated else labels.hold_out(generator)
         outputs = self._outputs(job, labels)
         warm = Subgraph(job.graph, ~labels.cold, recipe.normalize_edges)
-        network, tokens = self._start(job, warm, labels, outputs.source)
+        network, tokens, recipe = self._start(job, warm, labels, outputs.source)
         network.scale, network.offset = outputs.scale, outputs.offset
+        network.non_negative = (
+            self._numeric
+            and bool(labels.y[labels.train].min() >= 0)
+            and (job.earlier is None or job.earlier.non_negative)
+        )
         network.mark_rare(tokens.modalities, job.earlier)
         truth, known = (x.to(warm.device) for x in labels.warm_targets())
         # A validation node that the student has met no longer looks cold.
         nodes = (~labels.val[~labels.cold]).nonzero()[:, 0].to(warm.device)
-        target = truth
+        target, smooth = truth, None
         if network.linear is not None:  # From an earlier fit.
             tokens = tokens.starting_from(network.linear[:, outputs.columns])
         if recipe.soft_labels:
@@ -180,15 +185,19 @@ class SupervisedEstimator(ColdStartEstimator):
                 tokens, target, taught, labels.task, generator
             )
             blend = linear.edge_blend(warm.views, known, network.model.num_hops)
-            network.add_linear(
-                linear.weights(), recipe.linear_share, blend, outputs.columns
+            share = (
+                job.validated.calibration[0]
+                if job.validated
+                else recipe.linear_share
             )
-            target = linear.smooth(recipe.smoothing)
+            network.add_linear(linear.weights(), share, blend, outputs.columns)
+            smooth = linear.predictions() if recipe.smoothing else None
 
         val = sample_rows(labels.val.nonzero()[:, 0], generator, MAX_VALIDATION)
         targets = {
             'nodes': nodes,
             'target': target,
+            'linear': smooth,
             'known': known,
             'columns': outputs.columns,
             'val_nodes': val,
@@ -216,6 +225,7 @@ class SupervisedEstimator(ColdStartEstimator):
             network.encode(inputs, targets.pop('val_nodes')),
             targets.pop('val_target'),
             targets['columns'],
+            job.recipe.linear_share,
         )
         return SupervisedObjective(
             network,
@@ -263,9 +273,21 @@ class SupervisedEstimator(ColdStartEstimator):
 
     def _start(
         self, job: Job, warm: Subgraph, labels: Supervision, source: list[int]
-    ) -> tuple[SupervisedNetwork, Tokens]:
-        recipe, generator = job.recipe, job.runtime.generator(INITIALIZE)
+    ) -> tuple[SupervisedNetwork, Tokens, NTSFormerRecipe]:
+        generator = job.runtime.generator(INITIALIZE)
+        encoders = (
+            job.earlier.encoders
+            if job.earlier
+            else fit_encoders(warm, generator)
+        )
+        has_words = any('bag' in x.blocks for x in encoders.values())
+        recipe = job.recipe.sized(int((~job.cold).sum()), has_words)
         if job.earlier:
+            if job.earlier.task.name == 'poisson' != labels.task.name:
+                raise ValueError(
+                    "'warm_start' cannot go on with negative targets, since "
+                    "the model has a log link. Fit with 'warm_start=False'"
+                )
             if job.earlier.task.name != labels.task.name:
                 raise ValueError(
                     f"'warm_start' cannot go from a {job.earlier.task.name} "
@@ -273,11 +295,15 @@ class SupervisedEstimator(ColdStartEstimator):
                     f"'warm_start=False'"
                 )
             network = job.earlier.extended(warm, source, generator)
-            return network, network.read_warm(warm)
+            return network, network.read_warm(warm), recipe
 
-        encoders = fit_encoders(warm, generator)
         tokens = Tokens.make(
-            warm, encoders, recipe.token_channels, recipe.num_hops, generator
+            warm,
+            encoders,
+            recipe.token_channels,
+            recipe.num_hops,
+            generator,
+            recipe.whole_channels,
         )
         arguments = {
             'in_channels': [tokenizer.width for tokenizer in tokens.tokenizers],
@@ -289,7 +315,7 @@ class SupervisedEstimator(ColdStartEstimator):
         network = SupervisedNetwork(
             encoders, arguments, configs, labels.task.name
         )
-        return network.initialize(generator), tokens
+        return network.initialize(generator), tokens, recipe
 
     def _with_edges(
         self, nodes: Nodes, views: dict[str, View], index: Tensor

@@ -60,10 +60,10 @@ def predict_with_edges(
         near = network.hop_tokens(hops[part].split(widths, dim=2))
         out = network.model(network.own_tokens(rows), near, rows.missing)
         if blend is None:
-            return network.finish(out.teacher)
+            return network.finish(out.teacher, rows)
         scores = blend['own'] * (
             network.with_linear(out.student, rows) + votes[part].to(device)
         )
-        return network.finish(scores.lerp(out.teacher, blend['teacher']))
+        return network.finish(scores.lerp(out.teacher, blend['teacher']), rows)
 
     return stream(network, predict, len(index), index.device)

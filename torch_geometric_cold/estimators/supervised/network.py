@@ -1,10 +1,10 @@
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Generator, Tensor
-from torch.nn import ModuleList
+from torch.nn import ModuleDict, ModuleList
 
 from torch_geometric_cold.data.subgraph import Subgraph
 from torch_geometric_cold.estimators.network import Network
@@ -16,8 +16,10 @@ from torch_geometric_cold.features import FeatureEncoder
 from torch_geometric_cold.features.prepare import Tokens
 from torch_geometric_cold.features.rows import EncodedModality, Rows
 from torch_geometric_cold.features.tokens import Tokenizer, learning_gain
+from torch_geometric_cold.features.trend import Trend
 from torch_geometric_cold.nn import NTSFormer
 from torch_geometric_cold.nn.tasks import TASKS
+from torch_geometric_cold.ops import Matrix
 from torch_geometric_cold.utils import move
 
 #: Encoded rows have unit length. This one suits the experts' first layer.
@@ -33,6 +35,8 @@ class SupervisedNetwork(Network):
         linear: The linear model's weights, its bias in the last row.
         linear_share: Its share of the scores.
         edge_blend: The weights of :meth:`LinearStudent.edge_blend`.
+        non_negative: Whether numbers are cut off at zero.
+        trends: The state of a :class:`Trend`, by the modality's position.
     """
 
     model_class = NTSFormer
@@ -52,14 +56,19 @@ class SupervisedNetwork(Network):
         linear: Tensor | None = None,
         linear_share: float = 0.0,
         edge_blend: dict[str, Any] | None = None,
+        non_negative: bool = False,
+        trends: Mapping[str, dict[str, Tensor]] | None = None,
     ) -> None:
         super().__init__(encoders, arguments)
         self.tokenizers: Any = ModuleList(
             Tokenizer(**state) for state in tokenizers
         )
         self.task, self.linear_share = TASKS[task], linear_share
-        self.output_name = 'values' if task == 'regression' else 'probabilities'
-        self.edge_blend = edge_blend
+        self.output_name = 'values' if self.task.is_numeric else 'probabilities'
+        self.edge_blend, self.non_negative = edge_blend, non_negative
+        self.trends: Any = ModuleDict(
+            {i: Trend(**state) for i, state in (trends or {}).items()}
+        )
         count = arguments['out_channels']
         self.register_buffer(
             'scale', torch.ones(count) if scale is None else scale
@@ -78,6 +87,8 @@ class SupervisedNetwork(Network):
             'linear': self.linear,
             'linear_share': self.linear_share,
             'edge_blend': self.edge_blend,
+            'non_negative': self.non_negative,
+            'trends': {i: trend.tensors() for i, trend in self.trends.items()},
         }
 
     def read_warm(self, warm: Subgraph) -> Tokens:
@@ -112,11 +123,34 @@ class SupervisedNetwork(Network):
             return scores
         return scores.lerp(self.linear_scores(rows), self.linear_share)
 
-    def finish(self, scores: Tensor) -> Tensor:
-        return self.task.predict(torch.addcmul(self.offset, scores, self.scale))
+    def finish(self, scores: Tensor, rows: Rows) -> Tensor:
+        if (trend := rows.trend) is not None:
+            if self.task.name == 'poisson':  # Growth goes on as a line.
+                trend = trend.where(trend < 0, trend.abs().log1p())
+            scores = scores + trend
+        out = self.task.predict(torch.addcmul(self.offset, scores, self.scale))
+        return out.clamp(min=0) if self.non_negative else out
 
     def forward(self, rows: Rows) -> Tensor:
-        return self.finish(self.scores(rows))
+        return self.finish(self.scores(rows), rows)
+
+    def with_trend(self, rows: Rows, measured: Callable[[int], Matrix]) -> Rows:
+        parts = [
+            trend(measured(int(i))) * ~rows.missing[:, int(i), None]
+            for i, trend in self.trends.items()
+        ]
+        return rows._replace(trend=torch.stack(parts).sum(0) if parts else None)
+
+    def fit_trends(self) -> None:
+        if self.linear is None:
+            return
+        weight = self.linear[:, 0]
+        for i, encoder in enumerate(self.encoders.values()):
+            if len(getattr(encoder.columns, 'measurements', ())) > 0:
+                block = encoder.blocks['measurements']
+                trend = Trend.fit(block, weight[: block.out_width])
+                self.trends[str(i)] = trend.to(self.device)
+            weight = weight[encoder.out_width :]
 
     def add_linear(
         self,
@@ -150,6 +184,10 @@ class SupervisedNetwork(Network):
         for name, before, after, state in zip(
             self.encoders, old, new, config['tokenizers'], strict=True
         ):
+            if 'hop_axes' in state:
+                state['hop_axes'] = with_zero_rows(
+                    state['hop_axes'], [before], [after]
+                )
             if 'basis' not in state and after.out_width == state['width']:
                 continue
             basis = state.get('basis', torch.eye(state['width']))
@@ -171,4 +209,4 @@ class SupervisedNetwork(Network):
             linear = with_zero_rows(linear, old, new)
             config['linear'] = by_output(linear.t()).t().contiguous()
         config['arguments']['out_channels'] = len(source)
-        return self.from_config(config | {'edge_blend': None})
+        return self.from_config(config | {'edge_blend': None, 'trends': None})

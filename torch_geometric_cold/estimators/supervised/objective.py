@@ -3,8 +3,7 @@ from torch import Generator, Tensor
 
 from torch_geometric_cold.features.prepare import Tokens
 from torch_geometric_cold.features.rows import EncodedModality, Rows, read_rows
-from torch_geometric_cold.nn import NTSFormer, NTSFormerOutput
-from torch_geometric_cold.nn.tasks import Task
+from torch_geometric_cold.nn import NTSFormerOutput
 from torch_geometric_cold.training.loop import Batch, Objective, Record
 from torch_geometric_cold.utils import move
 
@@ -18,6 +17,7 @@ class SupervisedObjective(Objective):
 
     Args:
         target: ``[N, C]``, of which the rows under :obj:`known` count.
+        linear: The linear model's fit of it, which smooths it.
         columns: The network's outputs that those C stand for.
     """
 
@@ -26,6 +26,7 @@ class SupervisedObjective(Objective):
         network: SupervisedNetwork,
         tokens: Tokens,
         target: Tensor,
+        linear: Tensor | None,
         known: Tensor,
         columns: Tensor,
         nodes: Tensor,
@@ -35,6 +36,7 @@ class SupervisedObjective(Objective):
         super().__init__()
         self.network, self.tokens, self.recipe = network, tokens, recipe
         self.target, self.known, self.nodes = target, known, nodes
+        self.linear, self.labelled_share = linear, float(known.float().mean())
         self.columns = columns.to(network.device)
         self.reordered = columns.tolist() != list(
             range(network.model.out_channels)
@@ -56,11 +58,14 @@ class SupervisedObjective(Objective):
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         network, recipe, nodes = self.network, self.recipe, batch.nodes
-        features, missing = read_rows(self.modalities, nodes).to(network.device)
-        features = [
-            x.dropout(rates, batch.dropout)
-            for x, rates in zip(features, self.rates, strict=True)
-        ]
+        rows = read_rows(self.modalities, nodes).to(network.device)
+        missing, features = (
+            rows.missing,
+            [
+                x.dropout(rates, batch.dropout)
+                for x, rates in zip(rows.features, self.rates, strict=True)
+            ],
+        )
         own = network.own_tokens(Rows(features, missing))
         hops = []
         if batch.step % recipe.teacher_interval == 0 or not recipe.soft_labels:
@@ -68,6 +73,11 @@ class SupervisedObjective(Objective):
                 [table.index_select(0, nodes) for table in self.tokens.hops]
             )
         target = move(self.target.index_select(0, nodes), network.device)
+        if self.linear is not None:
+            # Less of it as validation finds the linear model less useful.
+            trust = min(network.linear_share / recipe.linear_share, 1)
+            linear = move(self.linear.index_select(0, nodes), network.device)
+            target = target.lerp(linear, trust * recipe.smoothing)
         if self.mixup:
             share = self._shares(missing, batch.dropout)
             own, hops, (target,) = (
@@ -85,8 +95,8 @@ class SupervisedObjective(Objective):
             else move(self.known[nodes], network.device)
         )
         out = NTSFormerOutput(student, teacher, gate)
-        return loss_terms(
-            network.model, out, target, known, network.task, recipe
+        return recipe.loss_terms(
+            network.model, out, target, known, network.task, self.labelled_share
         )
 
     def _shares(self, missing: Tensor, generator: Generator) -> Tensor:
@@ -94,38 +104,6 @@ class SupervisedObjective(Objective):
         alike = (missing == missing.roll(1, 0)).all(1)
         draw = torch.rand(alike.shape, device=alike.device, generator=generator)
         return self.mixup * alike * draw
-
-
-def loss_terms(
-    model: NTSFormer,
-    out: NTSFormerOutput,
-    target: Tensor,
-    known: Tensor | None,
-    task: Task,
-    recipe: NTSFormerRecipe,
-) -> dict[str, Tensor]:
-    """Weighs the terms as the recipe says. With a :obj:`known` mask only those
-    rows have targets, and only the teacher learns them.
-    """
-    terms = {}
-    if known is None:
-        terms['student'] = task.loss(out.student, target)
-    if out.teacher is not None:
-        taught, weight = (
-            task.predict(out.teacher.detach()),
-            torch.tensor(recipe.teacher),
-        )
-        if known is not None:  # The other rows agree, and so give no gradient.
-            target = target.where(known.unsqueeze(1), taught)
-            weight = weight * len(known) / known.sum().clamp(min=1)
-        terms['teacher'] = weight * task.loss(out.teacher, target)
-        if recipe.teaching:
-            terms['teaching'] = recipe.teaching * task.loss(out.student, taught)
-    if model.experts.num_experts:
-        terms['balance'] = recipe.balance * model.experts.balance_loss(
-            out.gate.flatten(0, 1)
-        )
-    return terms
 
 
 def _redundancy(modality: EncodedModality) -> list[float]:

@@ -1,8 +1,19 @@
-from dataclasses import dataclass, field
+from bisect import bisect
+from dataclasses import dataclass, field, replace
+
+from torch import Tensor
 
 from torch_geometric_cold.features.prepare import TOKEN_WIDTH
-from torch_geometric_cold.training.recipe import Recipe
+from torch_geometric_cold.nn import NTSFormer, NTSFormerOutput
+from torch_geometric_cold.nn.tasks import Task
+from torch_geometric_cold.training.recipe import SMALL_BATCH, Recipe
 from torch_geometric_cold.utils import require_share
+
+#: The numbers of warm nodes at which the default's width doubles. A word table
+#: grows with the data by itself.
+WIDER, WIDER_WITH_WORDS = (25_000, 50_000), (100_000,)
+#: Self-teaching fades out as the share of labelled nodes rises to this.
+FEW_LABELS = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -11,9 +22,12 @@ class NTSFormerRecipe(Recipe):
     :class:`Recipe`.
 
     Args:
-        hidden_channels: The width of the Transformer.
+        hidden_channels: The width of the Transformer. By default 64, and up to
+            256 for many nodes, which then also get more and larger steps.
         token_channels: Wider modalities are projected to this width, beside a
             learned term for every column. :obj:`None` leaves them as they are.
+            A Transformer wider than 64 takes dense ones of up to eight times
+            its width whole.
         num_hops: The number of neighbour tokens for each modality.
         num_layers: The number of Transformer layers.
         heads: The number of attention heads.
@@ -29,16 +43,19 @@ class NTSFormerRecipe(Recipe):
             every column, before validation adjusts it. Zero fits none.
         smoothing: The share of the soft labels that is replaced by that model's
             fit of them. Part of a soft label cannot be told from the features,
-            and the Transformer would memorise it.
+            and the Transformer would memorise it. It falls with that model's
+            share of the scores.
         teacher: The weight of the teacher's loss.
         teacher_interval: The teacher runs on one step in this many.
-        teaching: The weight of the paper's self-teaching loss.
+        teaching: The weight of the paper's self-teaching loss. By default it
+            is one without :obj:`soft_labels`. With them it falls from one to
+            zero as the share of labelled nodes rises to a tenth.
         balance: The weight of the experts' balance loss.
         select_by_accuracy: Whether accuracy picks the best epoch, and not the
             Brier score.
     """
 
-    hidden_channels: int = 64
+    hidden_channels: int | None = None
     token_channels: int | None = TOKEN_WIDTH
     num_hops: int = 2
     num_layers: int = 1
@@ -53,9 +70,10 @@ class NTSFormerRecipe(Recipe):
     smoothing: float = 0.5
     teacher: float = 0.5
     teacher_interval: int = 3
-    teaching: float = 0.0
+    teaching: float | None = None
     balance: float = 0.1
     select_by_accuracy: bool = False
+    growth: int = 8
     lr: float = 0.005
     weight_decay: float = 0.2
 
@@ -69,7 +87,53 @@ class NTSFormerRecipe(Recipe):
 
     @property
     def is_wide(self) -> bool:
-        return self.hidden_channels >= 256
+        return (self.hidden_channels or 0) >= 256
+
+    def sized(self, num_nodes: int, has_words: bool) -> 'NTSFormerRecipe':
+        """Settles the width, and what goes with it, for some warm nodes."""
+        if self.hidden_channels is not None:
+            return self
+        sizes = WIDER_WITH_WORDS if has_words else WIDER
+        factor = 2 ** bisect(sizes, num_nodes)
+        return replace(
+            self,
+            hidden_channels=64 * factor,
+            batch_size=self.batch(num_nodes, factor * SMALL_BATCH),
+            steps=round(self.steps * factor**0.5),
+        )
+
+    @property
+    def whole_channels(self) -> int:
+        """A dense modality of up to this width is not projected."""
+        hidden = self.hidden_channels or 0
+        return 8 * hidden if hidden > 64 else 0
+
+    def loss_terms(
+        self,
+        model: NTSFormer,
+        out: NTSFormerOutput,
+        target: Tensor,
+        known: Tensor | None,
+        task: Task | None = None,
+        labelled_share: float = 1.0,
+    ) -> dict[str, Tensor]:
+        """Weighs the model's terms. With a :obj:`known` mask only those rows
+        have targets, and only the teacher learns them.
+        """
+        terms = model.loss(out, target, known, known is None, task)
+        if 'classification' in terms:
+            terms['teacher'] = terms.pop('classification')
+        teaching = self.teaching
+        if teaching is None:
+            fading = max(1 - labelled_share / FEW_LABELS, 0)
+            teaching = fading if known is None else 1.0
+        weights = {
+            'student': 1.0,
+            'teacher': self.teacher,
+            'teaching': teaching,
+            'balance': self.balance * (model.experts.num_experts > 0),
+        }
+        return {k: w * terms[k] for k, w in weights.items() if w and k in terms}
 
 
 PAPER = NTSFormerRecipe(
@@ -94,5 +158,8 @@ PAPER = NTSFormerRecipe(
     lr=2e-3,
     weight_decay=0.01,
     anneal=False,
+    warmup_epochs=30,
+    max_norm=1.0,
+    average=True,
 )
 RECIPES = {'default': NTSFormerRecipe(), 'paper': PAPER}

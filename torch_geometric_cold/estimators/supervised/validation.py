@@ -1,6 +1,9 @@
-"""What the cold validation nodes decide: the epoch, and the calibration."""
+"""What the cold validation nodes decide: the epoch, the linear model's share,
+and the calibration.
+"""
 
 import math
+from functools import cached_property
 
 import torch
 from scipy.optimize import minimize_scalar
@@ -13,6 +16,8 @@ from .network import SupervisedNetwork
 
 #: A mean squared z-score that chance rarely reaches.
 CHANCE = 4.0
+#: The linear model's shares that are tried, and the deviation of their prior.
+SHARES, SHARE_SPREAD = (0.0, 0.25, 0.5, 0.75, 1.0), 0.25
 
 
 class Validation:
@@ -24,7 +29,9 @@ class Validation:
         rows: Rows,
         target: Tensor,
         columns: Tensor,
+        prior_share: float,
     ) -> None:
+        self.prior_share = prior_share
         self.network, self.rows, self.task = network, rows, network.task
         self.target, self.columns = (
             target.to(network.device),
@@ -34,7 +41,7 @@ class Validation:
     def scores(self, accuracy_first: bool) -> dict[str, float]:
         if len(self.target) == 0:
             return {}
-        scores = self.network.scores(self.rows)[:, self.columns]
+        scores = self._blend()
         out = {'val_score': skill(scores, self.target, self.task)}
         if self.task.name != 'multiclass':
             return out
@@ -53,25 +60,37 @@ class Validation:
         network = self.network
         if len(self.target) == 0:
             return network.linear_share, 1.0, torch.zeros(len(self.columns))
-        if network.linear is not None:
-            student = network.student(self.rows)[:, self.columns]
-            linear = network.linear_scores(self.rows)[:, self.columns]
-            best = max(
-                (network.linear_share, 0.0, 0.25, 0.5, 0.75, 1.0),
-                key=lambda share: skill(
-                    student.lerp(linear, share), self.target, self.task
-                ),
-            )
-            # Only part of the way, since a few hundred nodes choose noisily.
-            trust = len(self.target) / (len(self.target) + 300)
-            network.linear_share += trust * (best - network.linear_share)
-        scores, target = (
-            network.scores(self.rows)[:, self.columns].cpu(),
-            self.target.cpu(),
-        )
+        scores, target = self._blend().cpu(), self.target.cpu()
         factor = fit_scale(scores, target, self.task)
         shift = fit_shift(factor * scores, target, self.task)
         return network.linear_share, factor, shift
+
+    def _blend(self) -> Tensor:
+        """Sets the linear model's share to its posterior mean, so that a few
+        nodes move it a little and many settle it. Returns the scores.
+        """
+        network = self.network
+        student = network.student(self.rows)[:, self.columns]
+        if network.linear is None:
+            return student
+        linear, shares = self.linear_scores, torch.tensor(SHARES)
+        unexplained = 1 - torch.tensor(
+            [
+                skill(student.lerp(linear, x), self.target, self.task)
+                for x in SHARES
+            ]
+        )
+        log_posterior = -0.5 * (
+            len(student)
+            * unexplained.nan_to_num(1e9, 1e9).clamp(min=1e-6).log()
+            + ((shares - self.prior_share) / SHARE_SPREAD).square()
+        )
+        network.linear_share = float(log_posterior.softmax(0) @ shares)
+        return student.lerp(linear, network.linear_share)
+
+    @cached_property
+    def linear_scores(self) -> Tensor:
+        return self.network.linear_scores(self.rows)[:, self.columns]
 
 
 def fit_shift(scores: Tensor, target: Tensor, task: Task) -> Tensor:
@@ -94,7 +113,7 @@ def fit_shift(scores: Tensor, target: Tensor, task: Task) -> Tensor:
 
 def fit_scale(scores: Tensor, target: Tensor, task: Task) -> float:
     """Temperature scaling: the factor on the scores with the least loss."""
-    if task.name == 'regression':
+    if task.is_numeric:
         return 1.0
     # Platt's smoothing keeps a few easy nodes from claiming certainty.
     target = target.lerp(

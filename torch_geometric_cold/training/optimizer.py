@@ -1,0 +1,101 @@
+import copy
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.nn import Module
+from torch.nn.parallel import DistributedDataParallel
+from torch.nn.utils import clip_grad_norm_
+
+from .recipe import Recipe, Schedule
+from .runtime import Runtime, process_group
+
+WARMUP_STEPS = 20
+
+
+class Optimizer:
+    """AdamW under a recipe's schedule, over all processes. The :obj:`weight` of
+    a module that is marked :obj:`sparse` is updated only in a batch's rows.
+    """
+
+    def __init__(
+        self, network: Module, recipe: Recipe, runtime: Runtime
+    ) -> None:
+        self.recipe, self.runtime = recipe, runtime
+        self.tables: list[Any] = [
+            m.weight for m in network.modules() if getattr(m, 'sparse', False)
+        ]
+        self.dense = [p for p in network.parameters() if not self._is_table(p)]
+        self.weights = torch.nn.ParameterList(network.parameters())
+        self.mean = None
+        if recipe.average:
+            self.mean = copy.deepcopy(self.weights).requires_grad_(False)
+        self.optimizers: list[torch.optim.Optimizer] = [
+            torch.optim.AdamW(
+                self.dense,
+                weight_decay=recipe.weight_decay,
+                fused=runtime.device.type in ('cpu', 'cuda'),
+            )
+        ]
+        if self.tables:
+            # Momentum would hold back a row's move until it next occurs.
+            sparse = torch.optim.SparseAdam(self.tables, betas=(0.0, 0.999))
+            self.optimizers.append(sparse)
+
+    def distribute(self, objective: Any) -> Module:
+        """Returns a module whose gradients are averaged over the processes."""
+        if self.runtime.world_size == 1:
+            return objective
+        # No buffer changes in training, so none needs to be sent.
+        objective._ddp_params_and_buffers_to_ignore = [
+            *(name for name, _ in objective.named_buffers()),
+            *(k for k, p in objective.named_parameters() if self._is_table(p)),
+        ]
+        return DistributedDataParallel(
+            objective,
+            process_group=self.runtime.gradient_group(),
+            find_unused_parameters=True,
+            gradient_as_bucket_view=True,
+        )
+
+    def step(self, loss: Tensor, step: int, schedule: Schedule) -> None:
+        recipe, world_size = self.recipe, self.runtime.world_size
+        loss.backward()
+        for table in self.tables if world_size > 1 else ():
+            # NCCL has no sparse tensors.
+            dist.all_reduce(table.grad, group=process_group('gloo'))
+        if recipe.max_norm is not None:
+            clip_grad_norm_(self.dense, recipe.max_norm)
+        steps = schedule.steps_per_epoch
+        warmup = steps * (recipe.warmup_epochs or 0)
+        falling = 1.0
+        if recipe.anneal:
+            warmup = warmup or WARMUP_STEPS
+            falling = 2 * (1 - step / (steps * schedule.epochs))
+        rate = recipe.lr * min((step + 1) / max(warmup, 1), 1, falling)
+        for optimizer in self.optimizers:
+            optimizer.param_groups[0]['lr'] = rate
+            optimizer.step()
+            optimizer.zero_grad()
+        if self.mean is not None:
+            for mean, weight in zip(self.mean, self.weights, strict=True):
+                mean.lerp_(weight.detach(), 9 / (step + 9))
+
+    @property
+    def parts(self) -> dict[str, Any]:
+        """What a checkpoint holds."""
+        parts = {f'optimizer {i}': x for i, x in enumerate(self.optimizers)}
+        mean = {} if self.mean is None else {'mean': self.mean}
+        return {'weights': self.weights, **parts, **mean}
+
+    @torch.no_grad()
+    def swap_mean(self) -> None:
+        """Exchanges the weights with their running mean, if there is one."""
+        for mean, weight in zip(self.mean or [], self.weights, strict=False):
+            held = weight.clone()
+            weight.copy_(mean)
+            mean.copy_(held)
+
+    def _is_table(self, weight: Tensor) -> bool:
+        return any(weight is table for table in self.tables)
