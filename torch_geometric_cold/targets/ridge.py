@@ -1,7 +1,7 @@
 """Cross-validated ridge regression on dense or sparse columns."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -30,9 +30,8 @@ class Ridge(NamedTuple):
     intercept: Tensor
     out_of_fold: Tensor
     penalty: float
-    #: What the scores have been multiplied by, and what was then added.
-    weight: Any = 1.0
-    shift: Any = 0.0
+    #: What the scores have been multiplied by, for all targets or each.
+    weight: Tensor | float = 1.0
 
     @classmethod
     def fit(
@@ -86,27 +85,7 @@ class Ridge(NamedTuple):
         """Scales the tensors in place."""
         for part in (self.coef, self.intercept, self.out_of_fold):
             part.mul_(weight)
-        return self._replace(
-            weight=self.weight * weight, shift=self.shift * weight
-        )
-
-    def unmasked(self, target: Tensor) -> 'Ridge':
-        """Regression masks classes that lie between others
-        (Hastie et al. 2009, section 4.2). Rescaled and shifted it is
-        discriminant analysis, which is returned if it does better out of fold.
-        """
-        held, share = self.out_of_fold, target.mean(0) + 1e-9
-        shift = (held * target).mean(0) / (-2 * share.square())
-        plain, rescaled = (
-            target.gather(1, scores.argmax(1, keepdim=True)).sum()
-            for scores in (held, held / share + shift)
-        )
-        if rescaled <= plain:
-            return self
-        ridge = self.times(1 / share)
-        ridge.intercept.add_(shift)
-        ridge.out_of_fold.add_(shift)
-        return ridge._replace(shift=shift)
+        return self._replace(weight=weight)
 
     def refit(self, x: BlockMatrix, target: Tensor) -> None:
         """Fits the last model again on more rows, with the same penalty."""
@@ -117,7 +96,7 @@ class Ridge(NamedTuple):
             goal = target[:, None, part] - target[:, part].mean(0)
             coef[:, :, part] = solve(goal, self.penalty)
         coef *= self.weight
-        self.intercept[FOLDS] = self.shift - mean @ coef[:, 0]
+        self.intercept[FOLDS] = -mean @ coef[:, 0]
 
     def __call__(self, x: BlockMatrix) -> Tensor:
         """Returns each model's centred scores, ``[N, FOLDS + 1, C]``."""

@@ -47,13 +47,26 @@ class Stack(NamedTuple):
             for i, x in enumerate(sources):
                 ridges[i] = Ridge.fit(x, goal - held.sum(0) + held[i], fold)
                 held[i] = ridges[i].out_of_fold
-        if task.name == 'multiclass' and start is None:
-            ridges = [ridge.unmasked(target) for ridge in ridges]
         rows = blend_rows(*target.shape)
         held = torch.stack([ridge.out_of_fold[rows] for ridge in ridges])
-        start = None if start is None else start[rows]
-        weights, bias = blend(held, target[rows], task, start, target)
-        return cls(list(map(Ridge.times, ridges, weights)), bias)
+        if task.name != 'multiclass' or start is not None:
+            start = None if start is None else start[rows]
+            weights, bias = blend(held, target[rows], task, start, target)
+            return cls(list(map(Ridge.times, ridges, weights)), bias)
+
+        # Regression masks rare classes, and those that lie between others.
+        # Rescaled and shifted it is discriminant analysis, which does not
+        # (Hastie et al. 2009, sections 4.2 and 4.3). The blend gets both.
+        share = target.mean(0) + 1 / len(target)
+        shift = torch.stack([(r.out_of_fold * target).mean(0) for r in ridges])
+        shift /= -2 * share.square()
+        both = torch.cat([held, held / share + shift[:, None]])
+        weights, bias = blend(both, target[rows], task, population=target)
+        plain, rescaled = weights.chunk(2)
+        weights = plain[:, None] + rescaled[:, None] / share
+        return cls(
+            list(map(Ridge.times, ridges, weights)), bias + rescaled @ shift
+        )
 
     def refit_words(
         self,

@@ -36,7 +36,7 @@ class SupervisedObjective(Objective):
         super().__init__()
         self.network, self.tokens, self.recipe = network, tokens, recipe
         self.target, self.known, self.nodes = target, known, nodes
-        self.linear, self.labelled_share = linear, float(known.float().mean())
+        self.linear = linear
         self.columns = columns.to(network.device)
         self.reordered = columns.tolist() != list(
             range(network.model.out_channels)
@@ -96,7 +96,7 @@ class SupervisedObjective(Objective):
         )
         out = NTSFormerOutput(student, teacher, gate)
         return recipe.loss_terms(
-            network.model, out, target, known, network.task, self.labelled_share
+            network.model, out, target, known, network.task
         )
 
     def _shares(self, missing: Tensor, generator: Generator) -> Tensor:

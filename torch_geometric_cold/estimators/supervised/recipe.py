@@ -12,8 +12,6 @@ from torch_geometric_cold.utils import require_share
 #: The numbers of warm nodes at which the default's width doubles. A word table
 #: grows with the data by itself.
 WIDER, WIDER_WITH_WORDS = (25_000, 50_000), (100_000,)
-#: Self-teaching fades out as the share of labelled nodes rises to this.
-FEW_LABELS = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,9 +45,7 @@ class NTSFormerRecipe(Recipe):
             share of the scores.
         teacher: The weight of the teacher's loss.
         teacher_interval: The teacher runs on one step in this many.
-        teaching: The weight of the paper's self-teaching loss. By default it
-            is one without :obj:`soft_labels`. With them it falls from one to
-            zero as the share of labelled nodes rises to a tenth.
+        teaching: The weight of the paper's self-teaching loss.
         balance: The weight of the experts' balance loss.
         select_by_accuracy: Whether accuracy picks the best epoch, and not the
             Brier score.
@@ -70,7 +66,7 @@ class NTSFormerRecipe(Recipe):
     smoothing: float = 0.5
     teacher: float = 0.5
     teacher_interval: int = 3
-    teaching: float | None = None
+    teaching: float = 0.0
     balance: float = 0.1
     select_by_accuracy: bool = False
     growth: int = 8
@@ -115,7 +111,6 @@ class NTSFormerRecipe(Recipe):
         target: Tensor,
         known: Tensor | None,
         task: Task | None = None,
-        labelled_share: float = 1.0,
     ) -> dict[str, Tensor]:
         """Weighs the model's terms. With a :obj:`known` mask only those rows
         have targets, and only the teacher learns them.
@@ -123,14 +118,10 @@ class NTSFormerRecipe(Recipe):
         terms = model.loss(out, target, known, known is None, task)
         if 'classification' in terms:
             terms['teacher'] = terms.pop('classification')
-        teaching = self.teaching
-        if teaching is None:
-            fading = max(1 - labelled_share / FEW_LABELS, 0)
-            teaching = fading if known is None else 1.0
         weights = {
             'student': 1.0,
             'teacher': self.teacher,
-            'teaching': teaching,
+            'teaching': self.teaching,
             'balance': self.balance * (model.experts.num_experts > 0),
         }
         return {k: w * terms[k] for k, w in weights.items() if w and k in terms}
