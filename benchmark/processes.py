@@ -8,11 +8,14 @@ from experiment import Run, main
 
 WORKER = """
 import sys, time, torch.distributed as dist, torch_geometric_cold as cold
-from torch_geometric_cold.datasets import synthetic_graph
-data = synthetic_graph(int(sys.argv[2]), modalities={'x': 128})
-data.y[len(data.y) // 5 :] = -1
+from torch_geometric_cold.datasets import load_dataset
+from torch_geometric_cold.transforms import ColdStartSplit, HideModalities
+_, kind, name, root, device, epochs = sys.argv
+data = ColdStartSplit(0.1, 0.1, 0.2, 0)(load_dataset(name, root))
+data = HideModalities(0)(data)
+model = getattr(cold, kind)(0, device, False, epochs=int(epochs) or None)
 start = time.perf_counter()
-getattr(cold, sys.argv[1])(0, sys.argv[3], False).fit(data)
+model.fit(data)
 if not dist.is_initialized() or dist.get_rank() == 0:
     print(time.perf_counter() - start)
 """
@@ -23,7 +26,6 @@ def measure(run: Run) -> dict[str, float]:
         f'torch.distributed.run --standalone --local-addr=127.0.0.1 '
         f'--nproc-per-node={run.value} --no-python'
     )
-    count = 100 if run.quick else int(run.dataset.split()[0].replace(',', ''))
     done = subprocess.run(
         [
             sys.executable,
@@ -33,8 +35,10 @@ def measure(run: Run) -> dict[str, float]:
             '-c',
             WORKER,
             run.method,
-            str(count),
+            'synthetic' if run.quick else run.dataset,
+            run.root,
             run.device,
+            str(int(run.quick)),
         ],
         env={**os.environ, 'OMP_NUM_THREADS': '1'},
         stdout=subprocess.PIPE,
@@ -46,7 +50,7 @@ def measure(run: Run) -> dict[str, float]:
 if __name__ == '__main__':
     main(
         measure,
-        datasets=['500,000 nodes'],
+        datasets=['WordNet-MiniLM'],
         methods=['ColdStartClassifier', 'ColdStartEmbedder'],
         seeds=1,
         plot=['seconds'],

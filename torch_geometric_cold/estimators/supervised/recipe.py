@@ -69,6 +69,7 @@ class NTSFormerRecipe(Recipe):
     teaching: float = 0.0
     balance: float = 0.1
     select_by_accuracy: bool = False
+    steps: int = 350
     growth: int = 8
     lr: float = 0.005
     weight_decay: float = 0.2
