@@ -16,7 +16,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from baselines import wide
 from experiment import Run, main, timed
+from protocol import class_score
 from synthetic_table import TABLE_FEATURES, synthetic_table
 from timing import best_times
 from torch_geometric_cold import (
@@ -55,6 +57,17 @@ def graph(run: Run, count: int) -> Any:
     return data
 
 
+def mlp(run: Run, data: Any) -> dict[str, float]:
+    """Learns the labels alone. It needs dense features."""
+    rank = data.train_mask.cumsum(0)
+    data.train_mask &= ~data.cold_mask
+    data.val_mask = data.train_mask & (rank > 0.975 * rank[-1])
+    data.train_mask &= ~data.val_mask
+    scores, seconds = timed(lambda: wide.mlp(wide.WideProblem(data, run, 0.3)))
+    accuracy = class_score(scores, data.y[data.test_mask])
+    return {'seconds': seconds, 'accuracy': accuracy}
+
+
 def fit(run: Run) -> dict[str, float]:
     count, reading = 500 if run.quick else run.value, 0.0
     if run.dataset == 'table':
@@ -75,6 +88,8 @@ def fit(run: Run) -> dict[str, float]:
     store.cold_mask = store.test_mask = cold = torch.arange(count) < min(
         COLD, count // 10
     )
+    if run.method == 'MLP':
+        return mlp(run, data)
     model, seconds = timed(lambda: KINDS[run.method](**run.options()).fit(data))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     scores = {
@@ -105,9 +120,9 @@ if __name__ == '__main__':
     main(
         measure,
         datasets=['two-views'],
-        methods=list(KINDS),
+        methods=[*KINDS, 'MLP'],
         seeds=1,
-        plot=['seconds', 'peak_gb', 'ms'],
+        plot=['seconds', 'peak_gb', 'ms', 'accuracy'],
         log=True,
         sweep=('nodes', [10**4, 10**5, 10**6]),
     )

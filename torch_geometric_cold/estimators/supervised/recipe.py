@@ -12,6 +12,8 @@ from torch_geometric_cold.utils import require_share
 #: The numbers of warm nodes at which the default's width doubles. A word table
 #: grows with the data by itself.
 WIDER, WIDER_WITH_WORDS = (25_000, 50_000), (100_000,)
+#: More nodes than this are visited once.
+ONE_PASS = 4_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +99,7 @@ class NTSFormerRecipe(Recipe):
             hidden_channels=64 * factor,
             batch_size=self.batch(num_nodes, factor * SMALL_BATCH),
             steps=round(self.steps * factor**0.5),
+            min_epochs=1 if num_nodes > ONE_PASS else self.min_epochs,
         )
 
     @property
