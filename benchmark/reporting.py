@@ -22,6 +22,7 @@ TITLES = {
     'peak_gb': 'Peak memory (GB)',
     'speedup': 'Times as fast',
     'ms': 'Milliseconds',
+    'megabytes': 'File size (MB)',
 }
 
 

@@ -66,4 +66,4 @@ def test_the_own_loops_come_close_to_the_estimators(real_data):
         ]
         gaps.append(np.diff(scores))
     classifier_gap, embedder_gap = np.mean(gaps, axis=0)[:, 0]
-    assert classifier_gap < 0.04 and embedder_gap < 0.01
+    assert classifier_gap < 0.01 and embedder_gap < 0.01

@@ -1,6 +1,8 @@
 import functools
 import hashlib
+import io
 import socket
+import tarfile
 import threading
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
@@ -16,8 +18,11 @@ from torch_geometric_cold.datasets import (
     MultimodalDataset,
     MultiplexDataset,
     SingleViewDataset,
+    WordNetDataset,
+    load_dataset,
     synthetic_graph,
 )
+from torch_geometric_cold.datasets.wordnet import read_nouns
 from torch_geometric_cold.transforms import ColdStartSplit
 
 
@@ -37,7 +42,7 @@ def host(tmp_path, monkeypatch):
         target=server.serve_forever, args=[0.01], daemon=True
     ).start()
     monkeypatch.setenv('no_proxy', '127.0.0.1')
-    for dataset in (MultimodalDataset, MultiplexDataset):
+    for dataset in (MultimodalDataset, MultiplexDataset, WordNetDataset):
         monkeypatch.setattr(
             dataset, 'url', f'http://127.0.0.1:{server.server_port}'
         )
@@ -225,3 +230,42 @@ def test_single_view(real_data, name, shape, classes, homophily):
         dataset.raw_paths, dataset.source.files.values(), strict=True
     ):
         assert hashlib.sha256(Path(path).read_bytes()).hexdigest() == checksum
+
+
+NOUNS = b"""\
+  1 The licence comes first.
+00000030 03 n 01 entity 0 002 ~ 00000090 n 0000 + 00000090 v 0101 | what is | there
+00000090 05 n 02 sea_cow 0 manatee 1 002 @ 00000030 n 0000 ! 00000090 n 0102 | a mammal
+00000150 28 n 0a a 0 b 0 c 0 d 0 e 0 f 0 g 0 h 0 i 0 j 0 001 @ 00000030 n 0000 | a time
+"""  # noqa: E501
+
+
+def test_wordnet(host, tmp_path, monkeypatch):
+    files, entry = (
+        io.BytesIO(),
+        tarfile.TarInfo('./usr/share/wordnet/data.noun'),
+    )
+    entry.size = len(NOUNS)
+    with tarfile.open(fileobj=files, mode='w:xz') as archive:
+        archive.addfile(entry, io.BytesIO(NOUNS))
+    host.mkdir()
+    (host / 'w.deb').write_bytes(
+        b'!<arch>\n' + b'data.tar.xz'.ljust(60) + files.getvalue()
+    )
+    for name, source in WordNetDataset.sources.items():
+        source = source._replace(folder='.', files={'w.deb': None})
+        monkeypatch.setitem(WordNetDataset.sources, name, source)
+
+    data = load_dataset('WordNet', tmp_path)
+    assert data.edge_stores[0].edge_index.tolist() == [[0, 1, 2], [1, 0, 0]]
+    names = [data['synset'].class_names[i] for i in data['synset'].y]
+    assert names == ['Tops', 'animal', 'time']
+    assert read_nouns(tmp_path / 'WordNet' / 'raw')[0] == {
+        'gloss': ['what is | there', 'a mammal', 'a time'],
+        'words': ['entity', 'sea cow, manatee', 'a, b, c, d, e, f, g, h, i, j'],
+    }
+
+    pytest.importorskip('sentence_transformers')
+    data = load_dataset('WordNet-MiniLM', tmp_path)
+    assert data.x_gloss.shape == data.x_words.shape == (3, 384)
+    assert (data.x_gloss @ data.x_words[1]).argmax() == 1

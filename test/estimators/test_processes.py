@@ -142,6 +142,17 @@ later = books(60, seed=1)
 model.fit(from_table(later, BOOK_FEATURES, label='genre', relations=['author']))
 assert 'rehearsal' in model.history_[0]
 
+from torch_geometric_cold.features import tokens
+tokens.DENSE_ROWS = 20
+finish = ColdStartClassifier._finish_once  # Which sends the first's weights.
+def compare_tables(self, job, prepared, objective):
+    tables = [x.weight for x in prepared.network.tokenizers if x.sparse]
+    assert tables and all(table.any() for table in tables)
+    torch.testing.assert_close(*job.runtime.gather(tables), atol=0, rtol=0)
+    return finish(self, job, prepared, objective)
+ColdStartClassifier._finish_once = compare_tables
+quick(ColdStartClassifier, device='cpu').fit(data)
+
 model = quick(ColdStartClassifier, device='cpu')
 with pytest.raises(ValueError, match='two or more classes'):
     model.fit(data, torch.zeros(300))
