@@ -11,6 +11,7 @@ from sklearn.metrics import mean_poisson_deviance
 from helpers import quick
 from torch_geometric_cold import ColdStartClassifier, ColdStartRegressor
 from torch_geometric_cold.data import from_table
+from torch_geometric_cold.estimators.regressor import estimator as regressor
 from torch_geometric_cold.features import FeatureEncoder
 from torch_geometric_cold.features.trend import Trend
 from torch_geometric_cold.nn.tasks import TASKS
@@ -98,7 +99,7 @@ def test_only_the_steady_part_of_a_slope_goes_on(curve, slope):
     encoder = FeatureEncoder.fit(x)
     y = curve(x).double()
     weight = torch.linalg.pinv(encoder(x).double(), 1e-5) @ (y - y.mean())
-    trend = Trend.fit(encoder.blocks['measurements'], weight[:, 0].float())
+    trend = Trend.fit(encoder.blocks['measurements'], weight[:, 0].float(), x)
     found = trend(torch.tensor([[0.5], [2.0], [-2.0], [99.0], [torch.nan]]))
     assert found[:, 0].tolist() == pytest.approx(
         [0, slope, -slope, 0, 0], abs=0.1
@@ -114,3 +115,27 @@ def test_many_classes_in_few_columns_match_logistic_regression():
     found = quick(ColdStartClassifier).fit(data).score(table[2500:], y[2500:])
     oracle = LogisticRegression().fit(x[:2500], y[:2500])
     assert found > oracle.score(x[2500:], y[2500:]) - 0.02
+
+
+def test_a_warm_start_with_a_log_link_ignores_the_targets_unit():
+    def shops(first, unit):
+        table, _ = normal_table(400)
+        table['shop'] = [f's{first + i % 40}' for i in range(400)]
+        table['y'] = unit * np.exp(table.a + np.arange(400) % 2)
+        return from_table(table, ['a', 'shop'], target='y')
+
+    found = []
+    for unit in (1, 1024):
+        model = quick(ColdStartRegressor, warm_start=True).fit(shops(0, unit))
+        assert 'rehearsal' in model.fit(shops(20, unit)).history_[0]
+        found.append(model.predict(shops(0, unit)) / unit)
+    torch.testing.assert_close(*found, rtol=0.02, atol=0.02)
+
+
+def test_a_warm_start_is_compared_with_a_fit_of_its_own_link(monkeypatch):
+    table, _ = normal_table(1500)
+    data = from_table(table.assign(y=np.exp(2 * table.a)), COLUMNS, target='y')
+    with monkeypatch.context() as patch:
+        patch.setattr(regressor, 'prefers_log_link', lambda *_: False)
+        model = quick(ColdStartRegressor, warm_start=True).fit(data)
+    assert model.fit(data).network_.task.name == 'regression'

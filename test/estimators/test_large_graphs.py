@@ -47,7 +47,7 @@ def test_the_defaults_size_follows_the_data(count, has_words, width, batch):
     ],
 )
 def test_a_fit_grows_while_its_score_rises(scores, epochs):
-    assert Schedule(8, 1, 12, 12, False).extended(8, scores) == epochs
+    assert Schedule(8, 1, 12, 12, False, 0).extended(8, scores) == epochs
 
 
 def test_a_large_tables_gradient_holds_only_the_batchs_rows(monkeypatch):
@@ -148,3 +148,10 @@ def test_the_kept_weights_are_the_running_mean():
     first, second = head(1, False), head(2, False)
     assert not torch.allclose(first, second, atol=1e-3)
     torch.testing.assert_close(head(2, True), 0.1 * first + 0.9 * second)
+
+
+def test_a_long_warm_up_neither_fills_a_short_fit_nor_ends_one_early():
+    assert PAPER.schedule(5120).warmup_steps == 300
+    assert replace(PAPER, epochs=6).schedule(5120).warmup_steps == 30
+    tiny = PAPER.schedule(300)
+    assert not tiny.stops(25, 24) and tiny.stops(100, 24)

@@ -28,6 +28,8 @@ class Job:
     #: For a fit that learns from every row, the one before it that held some
     #: out to validate.
     validated: 'Prepared | None' = None
+    #: For the fresh fit that a warm start is compared with, the latter's task.
+    task: str | None = None
 
 
 @dataclass

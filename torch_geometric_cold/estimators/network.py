@@ -74,6 +74,10 @@ class Network(Module):
         """May add a trend, from the raw measurements of the i-th modality."""
         return rows
 
+    def without_unit(self, rows: Rows) -> Tensor:
+        """Returns the results, or for numbers their scores."""
+        return self(rows)
+
     def read_warm(self, warm: Subgraph) -> Any:
         """Returns the warm nodes in the form that training reads."""
         return encode_modalities(warm, self.encoders)

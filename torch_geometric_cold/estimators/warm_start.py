@@ -100,6 +100,9 @@ class Rehearsal(Objective):
             changed = changed | (bag.sum_rows(swapped.float()) > 0)
             bag = replace(bag, col=word.where(swapped, bag.col), twin=None)
             rows.features[i] = BlockMatrix([*rows.features[i].blocks[:-1], bag])
-        drift = network.eval()(rows) - self.earlier(rows)  # Both without noise.
-        drift = drift / getattr(network.train(), 'scale', 1)
+        # Both without noise.
+        drift = network.eval().without_unit(rows) - self.earlier.without_unit(
+            rows
+        )
+        network.train()
         return terms | {'rehearsal': (drift.square().sum(1) * changed).mean()}

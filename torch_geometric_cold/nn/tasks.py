@@ -24,9 +24,9 @@ class Task(ABC):
     def loss(self, scores: Tensor, target: Tensor) -> Tensor:
         """The mean negative log-likelihood of a row."""
 
-    def residual(self, scores: Tensor, target: Tensor) -> Tensor:
-        """The direction in which scores should move."""
-        return target - self.predict(scores)
+    def difference(self, first: Tensor, second: Tensor) -> Tensor:
+        """How two targets differ, in a form that can be added to scores."""
+        return first - second
 
 
 class Multiclass(Task):
@@ -90,8 +90,8 @@ class Poisson(Task):
         deviance = mean - target * (scores + 1) + target.xlogy(target)
         return 2 * deviance.sum() / len(scores)
 
-    def residual(self, scores: Tensor, target: Tensor) -> Tensor:
-        return self.scores(target, 0.1) - self.scores(scores.exp(), 0.1)
+    def difference(self, first: Tensor, second: Tensor) -> Tensor:
+        return self.scores(first, 0.1) - self.scores(second, 0.1)
 
 
 TASKS = {

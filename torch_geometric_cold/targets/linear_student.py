@@ -84,7 +84,7 @@ class LinearStudent:
             return {'views': {}, 'prior': prior, 'teacher': 0.0, 'own': 1.0}
         means = out_of_fold_means(
             list(views.values()),
-            lambda k: task.predict(self.scores[k]) - prior,
+            lambda k: task.difference(task.predict(self.scores[k]), prior),
             nodes,
             fold,
             depth,

@@ -62,11 +62,11 @@ def _is_predictable(labelled: Subgraph, group: Tensor) -> bool:
 
 def prefers_log_link(graph: Graph, y: Tensor, train: Tensor) -> bool:
     """Whether a linear model of the targets' logarithm does better out of fold.
-    It is tried if they are never negative, but a normal noise would make them.
+    They must not be negative. It is tried if a normal noise would make them so.
     """
     nodes, generator = train.nonzero()[:, 0], make_generator(0)
     mean = y[nodes].mean()
-    if y[nodes].min() < 0 or mean > 2 * y[nodes].std():
+    if mean > 2 * y[nodes].std():
         return False
     nodes = sample_rows(nodes, generator, LINK_ROWS)
     labelled = Subgraph(graph, index_to_mask(nodes, len(y)))

@@ -91,7 +91,9 @@ def soft_labels(
         seen = known.index_fill(0, fitted[fold == k], False)
         guess = task.predict(scores[k] + stack.bias)
         label = torch.where(seen[:, None], truth, guess)
-        return torch.cat([label - prior, label - guess], dim=1)
+        return torch.cat(
+            [task.difference(label, x) for x in (prior, guess)], dim=1
+        )
 
     rows = blend_rows(len(fitted), width)
     nodes, held = fitted[rows], fold[rows]
@@ -111,7 +113,4 @@ def soft_labels(
         strict=True,
     ):
         total += of_labels * mean[:, :width] + of_errors * mean[:, width:]
-    guess = task.predict(total)
-    if task.name == 'poisson':  # Where one far neighbour is in the exponent.
-        guess = guess.clamp(max=truth.max())
-    return torch.where(known[:, None], truth, guess)
+    return torch.where(known[:, None], truth, task.predict(total))

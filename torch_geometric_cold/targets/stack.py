@@ -108,7 +108,8 @@ class Stack(NamedTuple):
 def _goal(target: Tensor, task: Task, start: Tensor | None) -> Tensor:
     if start is None:
         return task.scores(target, SMOOTHING)
-    return task.residual(start, target)  # A step of gradient boosting.
+    # A step of gradient boosting.
+    return task.difference(target, task.predict(start))
 
 
 def own_sources(tokens: Tokens, nodes: Tensor) -> list[BlockMatrix]:

@@ -94,7 +94,7 @@ def train(
         disable=not runtime.verbose
         or not (sys.stderr.isatty() or 'ipykernel' in sys.modules),
     ) as bar:
-        while not stopped and stale() < schedule.patience:
+        while not stopped and not schedule.stops(len(history), stale()):
             if (epoch := len(history)) == state['epochs']:
                 break
             network.train()

@@ -11,8 +11,6 @@ from torch.nn.utils import clip_grad_norm_
 from .recipe import Recipe, Schedule
 from .runtime import Runtime, process_group
 
-WARMUP_STEPS = 20
-
 
 class Optimizer:
     """AdamW under a recipe's schedule, over all processes. The :obj:`weight` of
@@ -67,13 +65,9 @@ class Optimizer:
             dist.all_reduce(table.grad, group=process_group('gloo'))
         if recipe.max_norm is not None:
             clip_grad_norm_(self.dense, recipe.max_norm)
-        steps = schedule.steps_per_epoch
-        warmup = steps * (recipe.warmup_epochs or 0)
-        falling = 1.0
-        if recipe.anneal:
-            warmup = warmup or WARMUP_STEPS
-            falling = 2 * (1 - step / (steps * schedule.epochs))
-        rate = recipe.lr * min((step + 1) / max(warmup, 1), 1, falling)
+        rising = (step + 1) / max(schedule.warmup_steps, 1)
+        falling = 2 * (1 - step / (schedule.steps_per_epoch * schedule.epochs))
+        rate = recipe.lr * min(rising, 1, falling if recipe.anneal else 1)
         for optimizer in self.optimizers:
             optimizer.param_groups[0]['lr'] = rate
             optimizer.step()

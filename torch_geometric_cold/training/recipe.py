@@ -9,6 +9,7 @@ from torch_geometric_cold.utils import require_at_least, require_share
 #: A tiny graph reaches its steps only by this many epochs, which is plenty.
 MAX_EPOCHS = 300
 SMALL_BATCH = 256
+WARMUP_STEPS, FIRST_STEPS = 20, 100
 #: A gain in the share of variance explained that pays for twice the time.
 CLEAR_GAIN = 0.04
 
@@ -33,8 +34,9 @@ class Recipe:
             and up to 2,048 on large graphs.
         lr: AdamW's learning rate.
         weight_decay: AdamW's weight decay.
-        warmup_epochs: The epochs over which the rate rises from zero. Without
-            them, a rate that is annealed rises for 20 steps.
+        warmup_epochs: The epochs over which the rate rises from zero, or half
+            of the fit if that is less. Without them, a rate that is annealed
+            rises for 20 steps.
         anneal: Whether the rate falls to zero over the second half.
         max_norm: Longer gradients are clipped to this length.
         average: Whether the weights that are validated and kept are a running
@@ -95,9 +97,11 @@ class Recipe:
         if not epochs:
             epochs = min(max(self.steps // steps, self.min_epochs), MAX_EPOCHS)
             most = min(epochs * self.growth, MAX_EPOCHS)
-        return Schedule(
-            epochs, steps, self.patience or most, most, self.is_wide
-        )
+        warmup = WARMUP_STEPS * self.anneal
+        if self.warmup_epochs:
+            warmup = steps * min(2 * self.warmup_epochs, epochs) // 2
+        patience = self.patience or most
+        return Schedule(epochs, steps, patience, most, self.is_wide, warmup)
 
 
 @dataclass(frozen=True)
@@ -108,6 +112,15 @@ class Schedule:
     max_epochs: int
     #: Whether the steps gain from bfloat16.
     is_wide: bool
+    warmup_steps: int
+
+    def stops(self, done: int, stale: int) -> bool:
+        """Whether patience has run out, after :obj:`done` epochs."""
+        # A long warm-up may teach nothing at first, and leave the lead to luck.
+        waits = self.warmup_steps > WARMUP_STEPS
+        if waits and done * self.steps_per_epoch < FIRST_STEPS:
+            return False
+        return stale >= self.patience
 
     def extended(self, epochs: int, scores: Sequence[float]) -> int:
         """Returns the length of a fit that has :obj:`scores` so far. Halfway,

@@ -19,6 +19,7 @@ from torch_geometric_cold.estimators.supervised.estimator import (
 from torch_geometric_cold.nn.tasks import TASKS
 from torch_geometric_cold.targets.numeric import prefers_log_link
 from torch_geometric_cold.targets.supervision import Supervision
+from torch_geometric_cold.training.loop import PREPARE
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -65,7 +66,9 @@ class ColdStartRegressor(RegressorMixin, SupervisedEstimator):
 
     def _finish(self, job: Job, prepared: Prepared, objective: Any) -> None:
         super()._finish(job, prepared, objective)
-        prepared.network.fit_trends()
+        prepared.network.fit_trends(
+            prepared.warm, job.runtime.generator(PREPARE)
+        )
 
     def _read_cells(self, cells: Cells, hints: Hints) -> tuple[Tensor, None]:
         return torch.tensor(Number.fit(cells, hints).parse(cells)[:, 0]), None
@@ -74,19 +77,19 @@ class ColdStartRegressor(RegressorMixin, SupervisedEstimator):
         return y.astype(float)
 
     def _outputs(self, job: Job, labels: Supervision) -> Outputs:
-        y, before = labels.y[:, 0], job.earlier
-        if job.validated:
-            before = job.validated.network
-        logarithmic = (
-            prefers_log_link(job.graph, y, labels.train)
-            if before is None
-            else before.task.name == 'poisson'
+        y, task = labels.y[:, 0], job.task
+        if before := job.validated.network if job.validated else job.earlier:
+            task = before.task.name
+        logarithmic = y[labels.train | labels.val].min() >= 0 and (
+            task == 'poisson'
+            if task
+            else prefers_log_link(job.graph, y, labels.train)
         )
         scale, offset = labels.std, labels.mean
         if job.earlier:  # The fitted weights are in the old unit.
             scale, offset = float(job.earlier.scale), float(job.earlier.offset)
         labels.mean, labels.std = offset, scale
-        if logarithmic and y[labels.train].min() >= 0:
+        if logarithmic:
             scale, offset = 1.0, offset if job.earlier else math.log(offset)
             labels.task = TASKS['poisson']
             labels.mean, labels.std = 0.0, math.exp(offset)

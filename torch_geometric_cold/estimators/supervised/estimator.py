@@ -160,7 +160,7 @@ class SupervisedEstimator(ColdStartEstimator):
         network.scale, network.offset = outputs.scale, outputs.offset
         network.non_negative = (
             self._numeric
-            and bool(labels.y[labels.train].min() >= 0)
+            and bool(labels.y[labels.train | labels.val].min() >= 0)
             and (job.earlier is None or job.earlier.non_negative)
         )
         network.mark_rare(tokens.modalities, job.earlier)
@@ -203,13 +203,17 @@ class SupervisedEstimator(ColdStartEstimator):
             'val_nodes': val,
             'val_target': labels.targets(val),
         }
+        schedule = recipe.schedule(len(nodes))
+        if job.validated:  # Which may have stopped within its warm-up.
+            warmup = job.validated.schedule.warmup_steps
+            schedule = replace(schedule, warmup_steps=warmup)
         is_table = job.graph.schema is not None
         return Prepared(
             network,
             warm,
             tokens,
             read=warm.keep | labels.val,
-            schedule=recipe.schedule(len(nodes)),
+            schedule=schedule,
             targets=move_all(targets, warm.device),
             fitted=outputs.fitted,
             is_repeated=held > 0
@@ -261,7 +265,9 @@ class SupervisedEstimator(ColdStartEstimator):
             max(record.get('val_score', 0.0) for record in records)
             for records in (
                 history,
-                fresh._train(replace(job, earlier=None))[1],
+                fresh._train(
+                    replace(job, earlier=None, task=job.earlier.task.name)
+                )[1],
             )
         )
         chance = 2 * (abs(1 - ours) / count) ** 0.5  # Two standard errors.

@@ -34,7 +34,7 @@ def predict_with_edges(
         if blend is not None:
             guess = network.task.predict(network.linear_scores(rows))
             parts += [
-                guess - blend['prior'].to(device),
+                network.task.difference(guess, blend['prior'].to(device)),
                 torch.ones_like(guess[:, :1]),
             ]
         return torch.cat(parts, dim=1)

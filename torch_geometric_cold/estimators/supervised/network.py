@@ -19,7 +19,7 @@ from torch_geometric_cold.features.tokens import Tokenizer, learning_gain
 from torch_geometric_cold.features.trend import Trend
 from torch_geometric_cold.nn import NTSFormer
 from torch_geometric_cold.nn.tasks import TASKS
-from torch_geometric_cold.ops import Matrix
+from torch_geometric_cold.ops import Matrix, to_dense
 from torch_geometric_cold.utils import move
 
 #: Encoded rows have unit length. This one suits the experts' first layer.
@@ -134,6 +134,9 @@ class SupervisedNetwork(Network):
     def forward(self, rows: Rows) -> Tensor:
         return self.finish(self.scores(rows), rows)
 
+    def without_unit(self, rows: Rows) -> Tensor:
+        return self.scores(rows) if self.task.is_numeric else self(rows)
+
     def with_trend(self, rows: Rows, measured: Callable[[int], Matrix]) -> Rows:
         parts = [
             trend(measured(int(i))) * ~rows.missing[:, int(i), None]
@@ -141,14 +144,16 @@ class SupervisedNetwork(Network):
         ]
         return rows._replace(trend=torch.stack(parts).sum(0) if parts else None)
 
-    def fit_trends(self) -> None:
+    def fit_trends(self, warm: Subgraph, generator: Generator) -> None:
         if self.linear is None:
             return
         weight = self.linear[:, 0]
-        for i, encoder in enumerate(self.encoders.values()):
+        for i, (name, encoder) in enumerate(self.encoders.items()):
             if len(getattr(encoder.columns, 'measurements', ())) > 0:
                 block = encoder.blocks['measurements']
-                trend = Trend.fit(block, weight[: block.out_width])
+                x = warm.inputs[name].sample(generator).to(self.device)
+                x = to_dense(encoder.select(x, 'measurements'))
+                trend = Trend.fit(block, weight[: block.out_width], x)
                 self.trends[str(i)] = trend.to(self.device)
             weight = weight[encoder.out_width :]
 
