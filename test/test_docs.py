@@ -2,6 +2,7 @@ import re
 
 import numpy as np
 import pytest
+import torch
 from torch_geometric.datasets import Planetoid
 
 from helpers import ROOT, python
@@ -48,7 +49,9 @@ def test_the_own_loops_come_close_to_the_estimators(real_data):
         data = scope['split'] = ColdStartSplit(num_labeled=0.2, seed=seed)(
             Planetoid(real_data, 'Cora')[0]
         )
-        exec(classify + embed, scope)
+        for loop in (classify, embed):  # Neither's draws depend on the other.
+            torch.manual_seed(seed)
+            exec(loop, scope)
         y, cold = data.y, data.cold_mask
         predictions = (
             scope['prediction'],

@@ -98,7 +98,8 @@ class NTSFormerRecipe(Recipe):
             self,
             hidden_channels=64 * factor,
             batch_size=self.batch(num_nodes, factor * SMALL_BATCH),
-            steps=round(self.steps * factor**0.5),
+            steps=round(self.steps * factor**0.75),
+            teacher_interval=self.teacher_interval * max(factor // 2, 1),
             min_epochs=1 if num_nodes > ONE_PASS else self.min_epochs,
         )
 
