@@ -1,6 +1,6 @@
 import copy
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -20,6 +20,7 @@ from torch_geometric_cold.data.views import Metapath
 from torch_geometric_cold.estimators.base import ColdStartEstimator
 from torch_geometric_cold.estimators.inputs import Nodes
 from torch_geometric_cold.estimators.job import Job, Prepared
+from torch_geometric_cold.features import FeatureEncoder
 from torch_geometric_cold.features.prepare import Tokens, fit_encoders
 from torch_geometric_cold.ops import View
 from torch_geometric_cold.targets.linear_student import LinearStudent
@@ -156,7 +157,7 @@ class SupervisedEstimator(ColdStartEstimator):
         held = 0 if job.validated else labels.hold_out(generator)
         outputs = self._outputs(job, labels)
         warm = Subgraph(job.graph, ~labels.cold, recipe.normalize_edges)
-        network, tokens, recipe = self._start(job, warm, labels, outputs.source)
+        network, tokens = self._start(job, warm, labels, outputs.source)
         network.scale, network.offset = outputs.scale, outputs.offset
         network.non_negative = (
             self._numeric
@@ -203,7 +204,7 @@ class SupervisedEstimator(ColdStartEstimator):
             'val_nodes': val,
             'val_target': labels.targets(val),
         }
-        schedule = recipe.schedule(len(nodes))
+        schedule = _sized(job, network.encoders).schedule(len(nodes))
         if job.validated:  # Which may have stopped within its warm-up.
             warmup = job.validated.schedule.warmup_steps
             schedule = replace(schedule, warmup_steps=warmup)
@@ -234,7 +235,7 @@ class SupervisedEstimator(ColdStartEstimator):
         return SupervisedObjective(
             network,
             prepared.inputs,
-            recipe=job.recipe,
+            recipe=_sized(job, network.encoders),
             validation=validation,
             **targets,
         )
@@ -279,15 +280,8 @@ class SupervisedEstimator(ColdStartEstimator):
 
     def _start(
         self, job: Job, warm: Subgraph, labels: Supervision, source: list[int]
-    ) -> tuple[SupervisedNetwork, Tokens, NTSFormerRecipe]:
+    ) -> tuple[SupervisedNetwork, Tokens]:
         generator = job.runtime.generator(INITIALIZE)
-        encoders = (
-            job.earlier.encoders
-            if job.earlier
-            else fit_encoders(warm, generator)
-        )
-        has_words = any('bag' in x.blocks for x in encoders.values())
-        recipe = job.recipe.sized(int((~job.cold).sum()), has_words)
         if job.earlier:
             if job.earlier.task.name == 'poisson' != labels.task.name:
                 raise ValueError(
@@ -301,8 +295,10 @@ class SupervisedEstimator(ColdStartEstimator):
                     f"'warm_start=False'"
                 )
             network = job.earlier.extended(warm, source, generator)
-            return network, network.read_warm(warm), recipe
+            return network, network.read_warm(warm)
 
+        encoders = fit_encoders(warm, generator)
+        recipe = _sized(job, encoders)
         tokens = Tokens.make(
             warm,
             encoders,
@@ -321,7 +317,7 @@ class SupervisedEstimator(ColdStartEstimator):
         network = SupervisedNetwork(
             encoders, arguments, configs, labels.task.name
         )
-        return network.initialize(generator), tokens, recipe
+        return network.initialize(generator), tokens
 
     def _with_edges(
         self, nodes: Nodes, views: dict[str, View], index: Tensor
@@ -360,6 +356,11 @@ class SupervisedEstimator(ColdStartEstimator):
             raise ValueError("There is no labelled node to score")
         y = to_numpy(y)[mask.numpy()]
         return to_numpy(self._infer(nodes, False, mask)), self._truth(y, names)
+
+
+def _sized(job: Job, encoders: Mapping[str, FeatureEncoder]) -> NTSFormerRecipe:
+    has_words = any('bag' in encoder.blocks for encoder in encoders.values())
+    return job.recipe.sized(int((~job.cold).sum()), has_words)
 
 
 def _is_matrix(y: Any) -> bool:
