@@ -17,7 +17,11 @@ from helpers import (
     quick,
     small_graph,
 )
-from torch_geometric_cold import ColdStartClassifier, ColdStartEmbedder
+from torch_geometric_cold import (
+    ColdStartClassifier,
+    ColdStartEmbedder,
+    ColdStartRegressor,
+)
 from torch_geometric_cold.data import from_table, load_graph, save_graph
 
 
@@ -223,3 +227,10 @@ def test_an_interrupted_save_keeps_the_old_file(fitted, tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         fitted.save(path)
     assert list(tmp_path.iterdir()) == [path] and path.read_text() == 'old'
+
+
+def test_format_3_keeps_a_log_link_a_trend_and_a_table_without_zero_rows():
+    path = ROOT / 'test' / 'estimators' / 'format_3' / 'log_link.pt'
+    rows = pd.DataFrame({'title': ['w1 w4', 'w0 w3 w9'], 'price': [4.0, 250.0]})
+    found = ColdStartRegressor.load(path, 'cpu').predict(rows)
+    assert found.tolist() == pytest.approx([24.7544, 5059.05], rel=1e-4)

@@ -130,7 +130,8 @@ def _conjugate_gradients(x: BlockMatrix, mean: Tensor, seen: Tensor) -> Solver:
 
     def primal(dual: Tensor) -> Tensor:
         flat = (dual - dual.mean(0)).flatten(1)
-        return torch.cat([BlockMatrix([part]) @ flat for part in transposed])
+        parts = [BlockMatrix([part]) @ flat for part in transposed]
+        return torch.cat(parts) if parts[1:] else parts[0]  # Spares a copy.
 
     def solve(goal: Tensor, penalty: float) -> Tensor:
         dual, residual, direction = torch.zeros_like(goal), goal.clone(), goal
