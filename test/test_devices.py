@@ -150,18 +150,18 @@ def test_the_host_waits_at_most_twice_in_a_step(
             'Batch',
             lambda *args: marks.append(len(gpu.waits)) or batch(*args),
         )
-        step = torch.optim.lr_scheduler.LambdaLR.step
+        step = loop.Optimizer.step
         waits = []
 
-        def finish(self):
-            waits.append(gpu.waits[marks.pop() :] if marks else [])
-            step(self)
+        def finish(*args):
+            step(*args)
+            waits.append(gpu.waits[marks.pop() :])
 
-        monkeypatch.setattr(torch.optim.lr_scheduler.LambdaLR, 'step', finish)
+        monkeypatch.setattr(loop.Optimizer, 'step', finish)
         quick(estimator, recipe=recipe, epochs=4, device='cuda').fit(
             placed(place, sparse)
         )
-    assert len(waits) > 4 and max(map(len, waits)) <= 2, max(waits, key=len)
+    assert len(waits) >= 4 and max(map(len, waits)) <= 2, max(waits, key=len)
 
 
 @without_gpu
@@ -241,7 +241,7 @@ def test_nccl_needs_a_gpu_for_each_process(gpus, group, monkeypatch):
     monkeypatch.setattr('torch.distributed.is_nccl_available', lambda: True)
     monkeypatch.setattr('torch.cuda.get_device_properties', mock.Mock())
     monkeypatch.setattr(
-        'torch_geometric_cold.training.runtime._group', lambda name: name
+        'torch_geometric_cold.training.runtime.process_group', lambda name: name
     )
     assert (
         Runtime(0, torch.device('cuda', 0), False, False, 0, 2).gradient_group()

@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
 from helpers import quick, same_weights, small_graph, whole_graph
 from torch_geometric_cold import ColdStartClassifier
 from torch_geometric_cold.datasets import synthetic_graph
+from torch_geometric_cold.estimators.supervised.recipe import PAPER
 from torch_geometric_cold.evaluation import cold_start_report
 from torch_geometric_cold.transforms import ColdStartSplit, MultiHopTokens
 
@@ -80,7 +83,8 @@ def test_tokens_on_the_graph_are_not_read():
 
 def test_early_stopping_keeps_the_best_epoch():
     data = small_graph()
-    model = classifier(recipe='paper', epochs=300, patience=3).fit(data)
+    recipe = replace(PAPER, warmup_epochs=None)  # Which patience would await.
+    model = classifier(recipe=recipe, epochs=300, patience=3).fit(data)
     scores = [record['val_accuracy'] for record in model.history_]
     assert len(scores) == scores.index(max(scores)) + 4
     data.test_mask = data.val_mask

@@ -84,8 +84,9 @@ def test_a_model_below_the_mean_is_not_praised(monkeypatch):
     monkeypatch.setattr(
         module, 'baseline_outputs', lambda *_: (None, np.zeros((120, 1)))
     )
+    untrained = NTSFormerRecipe(lr=1e-9, linear_share=0)
     report = cold_start_report(
-        quick(ColdStartRegressor, lr=1e-9).fit(data), data
+        quick(ColdStartRegressor, recipe=untrained).fit(data), data
     )
     assert report.metrics['r2'].low > 0 > report.metrics['r2'].model
     assert report.verdict.startswith('The model does no better than one answer')
