@@ -158,6 +158,11 @@ def test_the_host_waits_at_most_twice_in_a_step(
             waits.append(gpu.waits[marks.pop() :])
 
         monkeypatch.setattr(loop.Optimizer, 'step', finish)
+        # It groups tensors by device in C++, which sees through the stand-in.
+        monkeypatch.setattr(
+            'torch_geometric_cold.training.optimizer.clip_grad_norm_',
+            lambda *_: None,
+        )
         quick(estimator, recipe=recipe, epochs=4, device='cuda').fit(
             placed(place, sparse)
         )

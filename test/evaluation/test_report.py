@@ -5,7 +5,11 @@ import pandas as pd
 import pytest
 
 from helpers import BOOK_FEATURES, books, quick
-from torch_geometric_cold import ColdStartClassifier, ColdStartRegressor
+from torch_geometric_cold import (
+    ColdStartClassifier,
+    ColdStartRegressor,
+    NTSFormerRecipe,
+)
 from torch_geometric_cold.data import from_table
 from torch_geometric_cold.evaluation import (
     FeaturesOnlyRegressor,
