@@ -45,7 +45,7 @@ def test_the_own_loops_come_close_to_the_estimators(real_data):
     _, classify, embed, _ = PAGES['own_loop.md']
     scope, gaps = {}, []
     exec(PAGES['own_loop.md'][0], scope)
-    for seed in range(3):
+    for seed in range(6):
         data = scope['split'] = ColdStartSplit(num_labeled=0.2, seed=seed)(
             Planetoid(real_data, 'Cora')[0]
         )
