@@ -100,12 +100,14 @@ class BlockMatrix:
         )
 
     def compact(self) -> tuple['BlockMatrix', Tensor]:
-        """Leaves out the sparse blocks' empty columns, and names the others."""
+        """Drops the sparse blocks' columns of zeros, and names the others."""
         blocks, columns, start = [], [], 0
         for block, width in zip(self.blocks, self.widths, strict=True):
             if isinstance(block, Tensor):
                 used = torch.arange(width, device=self.device)
             else:
+                place = block.col.masked_fill(block.value == 0, -1)
+                block = block.select_columns(place, width)
                 used, col = block.col.unique(return_inverse=True)
                 block = SparseMatrix(block.ptr, col, block.value, len(used))
             blocks.append(block)

@@ -12,6 +12,32 @@ from .recipe import Recipe, Schedule
 from .runtime import Runtime, process_group
 
 
+class RowAdam(torch.optim.Optimizer):
+    """:class:`~torch.optim.SparseAdam` without momentum, which would hold back
+    a row's move until it next occurs. Indexing rows is several times as quick
+    as that class's sparse arithmetic.
+    """
+
+    def __init__(self, tables: list[Tensor]) -> None:
+        super().__init__(tables, {'lr': 0.0, 'beta': 0.999, 'eps': 1e-8})
+        for table in tables:
+            self.state[table] = {'step': 0, 'square': torch.zeros_like(table)}
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        (group,) = self.param_groups
+        for table, state in self.state.items():
+            grad = table.grad.coalesce()  # type: ignore[union-attr]
+            rows, slope = grad.indices()[0], grad.values()
+            square = state['square'].index_select(0, rows)
+            square.lerp_(slope.square(), 1 - group['beta'])
+            state['square'].index_copy_(0, rows, square)
+            state['step'] += 1
+            rate = group['lr'] * (1 - group['beta'] ** state['step']) ** 0.5
+            move = slope / square.sqrt_().add_(group['eps'])
+            table.index_add_(0, rows, move.mul_(-rate))
+
+
 class Optimizer:
     """AdamW under a recipe's schedule, over all processes. The :obj:`weight` of
     a module that is marked :obj:`sparse` is updated only in a batch's rows.
@@ -37,9 +63,7 @@ class Optimizer:
             )
         ]
         if self.tables:
-            # Momentum would hold back a row's move until it next occurs.
-            sparse = torch.optim.SparseAdam(self.tables, betas=(0.0, 0.999))
-            self.optimizers.append(sparse)
+            self.optimizers.append(RowAdam(self.tables))
 
     def distribute(self, objective: Any) -> Module:
         """Returns a module whose gradients are averaged over the processes."""
