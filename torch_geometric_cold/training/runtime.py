@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, TypeVar
 
+import joblib
 import torch
 import torch.distributed as dist
 from torch import Generator
@@ -161,13 +162,28 @@ class Runtime:
         all of them.
         """
         try:
-            result = work() if self.rank == 0 else None
+            with self._idle_threads():
+                result = work() if self.rank == 0 else None
         except Exception as error:
             self.broadcast(error)
             raise
         if (failure := self.broadcast(None)) is not None:
             raise failure
         return result
+
+    @contextmanager
+    def _idle_threads(self) -> Iterator[None]:
+        """Takes over the threads of this machine's processes that wait."""
+        own = torch.get_num_threads()
+        local = min(int(os.environ.get('LOCAL_WORLD_SIZE', 1)), self.world_size)
+        if local == 1:
+            yield
+            return
+        torch.set_num_threads(max(min(own * local, joblib.cpu_count()), own))
+        try:
+            yield
+        finally:
+            torch.set_num_threads(own)
 
     def generator(self, *stream: int) -> Generator:
         """A CPU generator that is the same on every process."""
