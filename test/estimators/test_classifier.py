@@ -83,7 +83,7 @@ def test_tokens_on_the_graph_are_not_read():
 
 def test_early_stopping_keeps_the_best_epoch():
     data = small_graph()
-    recipe = replace(PAPER, warmup_epochs=None)  # Which patience would await.
+    recipe = replace(PAPER, warmup_epochs=None, min_steps=0)
     model = classifier(recipe=recipe, epochs=300, patience=3).fit(data)
     scores = [record['val_accuracy'] for record in model.history_]
     assert len(scores) == scores.index(max(scores)) + 4

@@ -17,6 +17,7 @@ from torch_geometric_cold.data import from_table
 from torch_geometric_cold.estimators.supervised.recipe import PAPER
 from torch_geometric_cold.features import tokens
 from torch_geometric_cold.ops import BlockMatrix, SparseMatrix
+from torch_geometric_cold.training.optimizer import RowAdam
 from torch_geometric_cold.training.recipe import Schedule
 from torch_geometric_cold.utils import sample_rows
 
@@ -153,5 +154,28 @@ def test_the_kept_weights_are_the_running_mean():
 def test_a_long_warm_up_neither_fills_a_short_fit_nor_ends_one_early():
     assert PAPER.schedule(5120).warmup_steps == 300
     assert replace(PAPER, epochs=6).schedule(5120).warmup_steps == 30
-    tiny = PAPER.schedule(300)
-    assert not tiny.stops(25, 24) and tiny.stops(100, 24)
+
+    data = small_graph()
+    frozen = replace(PAPER, hidden_channels=8, lr=0.0, patience=2, min_steps=9)
+    model = ColdStartClassifier(0, 'cpu', recipe=frozen).fit(data)
+    assert len(model.history_) == 9
+
+
+def test_row_adam_moves_rows_as_sparse_adam_does():
+    generator = torch.Generator().manual_seed(0)
+    ours, theirs = (torch.ones(9, 3, requires_grad=True) for _ in range(2))
+    optimizers = (
+        RowAdam([ours]),
+        torch.optim.SparseAdam([theirs], betas=(0.0, 0.999)),
+    )
+    for _ in range(5):
+        rows = torch.randint(8, (4,), generator=generator)
+        goal = torch.randn(4, 3, generator=generator)
+        for table, optimizer in zip((ours, theirs), optimizers, strict=True):
+            found = torch.nn.functional.embedding(rows, table, sparse=True)
+            (found - goal).square().sum().backward()
+            optimizer.param_groups[0]['lr'] = 0.1
+            optimizer.step()
+            optimizer.zero_grad()
+    torch.testing.assert_close(ours, theirs)
+    assert ours[8].tolist() == [1, 1, 1] and not ours[:8].eq(1).all()

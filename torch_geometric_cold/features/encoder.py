@@ -280,14 +280,22 @@ class FeatureEncoder(torch.nn.Module):
             out['measurements'] = block(values)
         return BlockMatrix([out[kind] for kind in self.blocks]), absent
 
+    @property
+    def part_widths(self) -> list[int]:
+        """Of the blocks, with the measurements' scores apart from the bins."""
+        widths = [block.out_width for block in self.blocks.values()]
+        if 'measurements' in self.blocks:
+            scores = len(self.blocks['measurements'].center)
+            widths[:1] = filter(None, [scores, widths[0] - scores])
+        return widths
+
     def split(self, x: BlockMatrix) -> list[Matrix]:
-        """Returns encoded rows' blocks, with the scores apart from the bins."""
+        """Returns encoded rows in the parts of :obj:`part_widths`."""
         first, *rest = x.blocks
         if 'measurements' not in self.blocks:
             return [first, *rest]
-        count = len(self.blocks['measurements'].center)
-        parts = to_dense(first).tensor_split([count], dim=1)
-        return [*(part for part in parts if part.size(1) > 0), *rest]
+        widths = self.part_widths[: len(self.part_widths) - len(rest)]
+        return [*to_dense(first).split(widths, dim=1), *rest]
 
     def same_source(self, kind: str, output: int) -> Tensor:
         """Which of a block's outputs come from the same column as one."""

@@ -12,8 +12,7 @@ from .encoder import FeatureEncoder
 from .rows import EncodedModality
 from .tokens import Tokenizer, neighbor_tokens
 
-#: A model keeps a row of weights for each word. Rarer words than these teach
-#: little, and would set the cost of every step.
+#: A model keeps a row of weights for each word, so this bounds its size.
 MAX_WORDS = 2**18
 #: Wider modalities are projected. Twice as many directions score the same.
 TOKEN_WIDTH = 128

@@ -5,6 +5,9 @@ from abc import ABC, abstractmethod
 import torch.nn.functional as F
 from torch import Tensor
 
+#: Keeps the scores of a target finite where it is certain, or zero.
+SMOOTHING = 0.1
+
 
 class Task(ABC):
     """Relates a model's scores to targets, both of shape ``[N, C]``."""
@@ -91,7 +94,7 @@ class Poisson(Task):
         return 2 * deviance.sum() / len(scores)
 
     def difference(self, first: Tensor, second: Tensor) -> Tensor:
-        return self.scores(first, 0.1) - self.scores(second, 0.1)
+        return self.scores(first, SMOOTHING) - self.scores(second, SMOOTHING)
 
 
 TASKS = {

@@ -55,7 +55,7 @@ class LinearStudent:
         ridges = self.stack.ridges
         coefs = iter(ridge.coef[:, FOLDS] for ridge in ridges)
         weights = [
-            torch.cat([next(coefs) for _ in m.encoder.split(m[0:1][0])])
+            torch.cat([next(coefs) for _ in m.encoder.part_widths])
             for m in self.tokens.modalities
         ]
         for weight, tokenizer in zip(

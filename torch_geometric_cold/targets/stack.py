@@ -8,16 +8,12 @@ from torch import Tensor
 
 from torch_geometric_cold.features.prepare import Tokens
 from torch_geometric_cold.features.rows import read_rows
-from torch_geometric_cold.nn.tasks import Task
+from torch_geometric_cold.nn.tasks import SMOOTHING, Task
 from torch_geometric_cold.ops import BlockMatrix, Matrix
 from torch_geometric_cold.utils import blocks
 
 from .ridge import FOLDS, Ridge
 from .stacking import blend, blend_rows
-
-#: Scores end in a softmax or a sigmoid, so ridge models are fitted to the
-#: scores of targets that are smoothed by this much.
-SMOOTHING = 0.1
 
 Sources = Callable[[Tensor], list[BlockMatrix]]
 
@@ -84,7 +80,7 @@ class Stack(NamedTuple):
             return
         first, goal = 0, _goal(target[nodes], task, tokens.start_at(nodes))
         for modality in tokens.modalities:
-            first += len(modality.encoder.split(modality[nodes[:1]][0]))
+            first += len(modality.encoder.part_widths)
             if 'bag' not in modality.encoder.blocks:
                 continue
             ridge, bag, rest = self.ridges[first - 1], modality.bag(nodes), goal

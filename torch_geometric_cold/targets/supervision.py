@@ -81,6 +81,12 @@ class Supervision:
                 )
         return out
 
+    @property
+    def is_non_negative(self) -> bool:
+        """Whether the targets are numbers, and none that is read is below 0."""
+        seen = self.y[self.train | self.val]
+        return self.task.is_numeric and bool(seen.min() >= 0)
+
     def hold_out(self, generator: Generator) -> int:
         """Makes some labelled nodes cold, if none are set aside to validate,
         and returns how many.

@@ -83,6 +83,10 @@ def train(
     def stale() -> int:
         return len(scores) - 1 - scores.index(max(scores)) if scores else 0
 
+    def has_stalled() -> bool:
+        steps = len(history) * schedule.steps_per_epoch
+        return stale() >= schedule.patience and steps >= recipe.min_steps
+
     stopped = False
     with tqdm(
         desc=f'Training {network.title}',
@@ -94,7 +98,7 @@ def train(
         disable=not runtime.verbose
         or not (sys.stderr.isatty() or 'ipykernel' in sys.modules),
     ) as bar:
-        while not stopped and not schedule.stops(len(history), stale()):
+        while not stopped and not has_stalled():
             if (epoch := len(history)) == state['epochs']:
                 break
             network.train()

@@ -1,6 +1,6 @@
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from numbers import Real
 from typing import get_args
 
@@ -9,7 +9,7 @@ from torch_geometric_cold.utils import require_at_least, require_share
 #: A tiny graph reaches its steps only by this many epochs, which is plenty.
 MAX_EPOCHS = 300
 SMALL_BATCH = 256
-WARMUP_STEPS, FIRST_STEPS = 20, 100
+WARMUP_STEPS = 20
 #: A gain in the share of variance explained that pays for twice the time.
 CLEAR_GAIN = 0.04
 
@@ -30,6 +30,8 @@ class Recipe:
             validation score still rises clearly, to at most this multiple.
         patience: Stops after this many epochs without a better score. By
             default it never does.
+        min_steps: The steps before :obj:`patience` can stop a fit. A long
+            warm-up may teach nothing at first, and leave the lead to luck.
         batch_size: The nodes in a step, over all processes. By default 256,
             and up to 2,048 on large graphs.
         lr: AdamW's learning rate.
@@ -54,6 +56,7 @@ class Recipe:
     min_epochs: int = 2
     growth: int = 1
     patience: int | None = None
+    min_steps: int = field(default=0, metadata={'least': 0})
     batch_size: int | None = None
     lr: float = 0.01
     weight_decay: float = 0.0
@@ -65,17 +68,15 @@ class Recipe:
     normalize_edges: bool = True
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            name, value = field.name, getattr(self, field.name)
-            if value is None and type(None) in get_args(field.type):
+        for spec in fields(self):
+            name, value = spec.name, getattr(self, spec.name)
+            if value is None and type(None) in get_args(spec.type):
                 continue
             if name.endswith('dropout'):
                 require_share(**{name: value})
-            elif field.type in (int, int | None):
-                require_at_least(
-                    field.metadata.get('least', 1), **{name: value}
-                )
-            elif field.type in (float, float | None) and not (
+            elif spec.type in (int, int | None):
+                require_at_least(spec.metadata.get('least', 1), **{name: value})
+            elif spec.type in (float, float | None) and not (
                 isinstance(value, Real) and 0 <= float(value) < math.inf
             ):
                 raise ValueError(
@@ -113,14 +114,6 @@ class Schedule:
     #: Whether the steps gain from bfloat16.
     is_wide: bool
     warmup_steps: int
-
-    def stops(self, done: int, stale: int) -> bool:
-        """Whether patience has run out, after :obj:`done` epochs."""
-        # A long warm-up may teach nothing at first, and leave the lead to luck.
-        waits = self.warmup_steps > WARMUP_STEPS
-        if waits and done * self.steps_per_epoch < FIRST_STEPS:
-            return False
-        return stale >= self.patience
 
     def extended(self, epochs: int, scores: Sequence[float]) -> int:
         """Returns the length of a fit that has :obj:`scores` so far. Halfway,

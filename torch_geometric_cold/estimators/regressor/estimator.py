@@ -80,7 +80,7 @@ class ColdStartRegressor(RegressorMixin, SupervisedEstimator):
         y, task = labels.y[:, 0], job.task
         if before := job.validated.network if job.validated else job.earlier:
             task = before.task.name
-        logarithmic = y[labels.train | labels.val].min() >= 0 and (
+        logarithmic = labels.is_non_negative and (
             task == 'poisson'
             if task
             else prefers_log_link(job.graph, y, labels.train)

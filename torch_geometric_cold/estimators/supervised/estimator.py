@@ -159,10 +159,8 @@ class SupervisedEstimator(ColdStartEstimator):
         warm = Subgraph(job.graph, ~labels.cold, recipe.normalize_edges)
         network, tokens = self._start(job, warm, labels, outputs.source)
         network.scale, network.offset = outputs.scale, outputs.offset
-        network.non_negative = (
-            self._numeric
-            and bool(labels.y[labels.train | labels.val].min() >= 0)
-            and (job.earlier is None or job.earlier.non_negative)
+        network.non_negative = labels.is_non_negative and (
+            job.earlier is None or job.earlier.non_negative
         )
         network.mark_rare(tokens.modalities, job.earlier)
         truth, known = (x.to(warm.device) for x in labels.warm_targets())

@@ -59,13 +59,11 @@ class SupervisedObjective(Objective):
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         network, recipe, nodes = self.network, self.recipe, batch.nodes
         rows = read_rows(self.modalities, nodes).to(network.device)
-        missing, features = (
-            rows.missing,
-            [
-                x.dropout(rates, batch.dropout)
-                for x, rates in zip(rows.features, self.rates, strict=True)
-            ],
-        )
+        missing = rows.missing
+        features = [
+            x.dropout(rates, batch.dropout)
+            for x, rates in zip(rows.features, self.rates, strict=True)
+        ]
         own = network.own_tokens(Rows(features, missing))
         hops = []
         if batch.step % recipe.teacher_interval == 0 or not recipe.soft_labels:

@@ -150,6 +150,7 @@ PAPER = NTSFormerRecipe(
     teacher_interval=1,
     epochs=300,
     patience=20,
+    min_steps=100,
     batch_size=512,
     lr=2e-3,
     weight_decay=0.01,
