@@ -6,12 +6,14 @@ from sklearn.metrics import silhouette_score
 
 from experiment import Run, main
 from protocol import PAPER, embed, embedding_scores, labelled_graph
+from torch_geometric_cold import CoCoMGRecipe
 from torch_geometric_cold.data import Graph
 
 METHODS = {
     'default': {},
-    'default, with CoCoMG terms': {'alpha': 0.05, 'beta': 0.05},
-    'default, no target': {'guide': 0, 'alpha': 0.05, 'beta': 0.05},
+    'default, no feature view': {'recipe': CoCoMGRecipe(num_neighbors=0)},
+    'default, no correlation': {'beta': 0},
+    'default, no local term': {'alpha': 0},
     'paper': PAPER,
     'paper, no local term': PAPER | {'alpha': 0},
     'paper, no correlation': PAPER | {'beta': 0},

@@ -5,10 +5,7 @@ from protocol import PAPER, embed, embedding_scores, labelled_graph
 
 METHODS = {
     f'{recipe}, {name}': (name, settings)
-    for recipe, settings in (
-        ('default', {'alpha': 0.05, 'beta': 0.05}),
-        ('paper', PAPER),
-    )
+    for recipe, settings in (('default', {}), ('paper', PAPER))
     for name in ('beta', 'gamma')
 }
 

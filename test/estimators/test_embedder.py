@@ -2,8 +2,10 @@ import pytest
 import torch
 from torch_geometric.data import Data
 
-from helpers import quick, same_weights, small_graph, whole_graph
-from torch_geometric_cold import ColdStartEmbedder
+from helpers import graph, quick, same_weights, small_graph, whole_graph
+from torch_geometric_cold import CoCoMGRecipe, ColdStartEmbedder
+from torch_geometric_cold.data import Graph
+from torch_geometric_cold.estimators.embedder.objective import Neighborhoods
 from torch_geometric_cold.evaluation import clustering_scores
 from torch_geometric_cold.transforms import EdgeNoise, HighOrderProximity
 
@@ -124,51 +126,85 @@ def test_the_first_columns_matter_most():
     assert first > whole - 0.03
 
 
-def test_a_large_graph_is_read_by_random_walks(monkeypatch):
-    data = whole_graph(2000, modalities={'x': 40}, distractors=4)
-    exact = clustering_scores(ColdStartEmbedder(0).fit_transform(data), data.y)[
-        'nmi'
-    ]
-    monkeypatch.setattr(
-        'torch_geometric_cold.targets.neighborhoods.EXACT_NODES', 0
-    )
-    walked = clustering_scores(
-        ColdStartEmbedder(0).fit_transform(data), data.y
-    )['nmi']
-    assert walked > exact - 0.1 > clustering_scores(data.x, data.y)['nmi'] + 0.2
-
-
-def test_trust_is_absent_where_it_is_not_measured():
-    model = quick(ColdStartEmbedder).fit(small_graph())
-    assert not hasattr(
-        model.set_params(recipe='paper').fit(small_graph()), 'trust_'
-    )
-
-
 def test_fifty_views_need_one_encoder():
     model = quick(ColdStartEmbedder).fit(whole_graph(200, num_views=50))
     assert len(model.trust_) == 50 and model.network_.model.num_views == 1
 
 
+@pytest.mark.parametrize('recipe', ['default', 'paper'])
 @pytest.mark.parametrize('proximity', ['walks', 'exact'])
-def test_the_papers_terms_join_the_target(proximity):
-    model = quick(
-        ColdStartEmbedder, alpha=0.1, beta=0.1, proximity=proximity
-    ).fit(small_graph())
-    assert {'local', 'consistency', 'guide'} < set(model.history_[0])
-    assert model.history_[-1]['loss'] < model.history_[0]['loss']
+def test_the_papers_terms_fall(recipe, proximity):
+    model = quick(ColdStartEmbedder, recipe=recipe, proximity=proximity)
+    first, *_, last = model.set_params(epochs=20).fit(small_graph()).history_
+    terms = {'local', 'consistency', 'decorrelation'}
+    assert set(first) == {'epoch', 'loss', *terms}
+    assert last['local'] < first['local'] and last['loss'] < first['loss']
+
+
+@pytest.mark.parametrize(
+    'setting',
+    [
+        {'tau': 3.0},
+        {'order': 1},
+        {'order': 3},
+        {'alpha': 2.0},
+        {'beta': 0.0},
+        {'gamma': 0.0},
+        {'guide': 1.0},
+        {'dropout': 0.2},
+        {'num_rows': 64},
+        {'proximity': 'exact'},
+        {'recipe': CoCoMGRecipe(num_neighbors=0)},
+        {'recipe': CoCoMGRecipe(num_neighbors=0, shared_encoder=False)},
+    ],
+    ids=str,
+)
+def test_each_setting_changes_the_default(setting):
+    data = small_graph()
+    plain, changed = (
+        quick(ColdStartEmbedder, **options).fit_transform(data)
+        for options in ({}, setting)
+    )
+    assert (plain @ plain.t() - changed @ changed.t()).abs().max() > 0.01
+
+
+@pytest.mark.parametrize(
+    'setting',
+    [{'tau': 2, 'alpha': 0}, {'order': 3, 'alpha': 0}, {'gamma': 1, 'beta': 0}],
+)
+def test_a_setting_without_effect_is_refused(setting):
+    with pytest.raises(ValueError, match="'{}' has no.*'{}'".format(*setting)):
+        quick(ColdStartEmbedder, **setting).fit(small_graph())
+
+
+@pytest.mark.parametrize('order', [1, 2, 3, 4])
+def test_the_ends_of_walks_are_at_most_the_order_apart(order):
+    line = graph([(i, i + 1) for i in range(20)], 21, True, x=torch.eye(21))
+    (view,) = Graph(line).views.values()
+    ends = Neighborhoods(view, order).walks(
+        torch.full((500,), 10), torch.Generator().manual_seed(0)
+    )
+    assert (ends[:, 0] == 10).all()
+    assert (ends.amax(1) - ends.amin(1)).max() == order
+
+
+@pytest.mark.parametrize(
+    'count, tau, steps', [(100, 1, 350), (16_000, 4, 700), (10**6, 6, 857)]
+)
+def test_tau_and_the_steps_grow_with_the_graph(count, tau, steps):
+    recipe = CoCoMGRecipe().sized(count)
+    assert (recipe.tau, recipe.steps) == (tau, steps)
+    assert CoCoMGRecipe(tau=2.0).sized(count).tau == 2
 
 
 def test_a_given_proximity_is_used_as_it_is():
-    data, options = (
-        small_graph(),
-        {'recipe': 'paper', 'order': 2, 'precision': 'float32'},
-    )
+    data, options = small_graph(), {'recipe': 'paper', 'precision': 'float32'}
     given = HighOrderProximity(2, normalize=True, add_self_loops=True)(data)
-    found, expected = (
-        quick(ColdStartEmbedder, **options).fit(d).history_[0]
-        for d in (given, data)
-    )
+    found = quick(ColdStartEmbedder, **options).fit(given).history_[0]
+    model = quick(ColdStartEmbedder, order=2, **options)
+    with pytest.raises(ValueError, match="'order' has no effect"):
+        model.fit(given)
+    expected = model.fit(data).history_[0]
     assert found == pytest.approx(expected, abs=1e-4)
 
 

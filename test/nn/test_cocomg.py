@@ -69,6 +69,32 @@ def test_sampled_rows_average_to_the_exact_loss():
     )
 
 
+def test_walks_that_list_whole_cliques_give_the_exact_loss():
+    z = torch.randn(12, 3, dtype=torch.float64, requires_grad=True)
+    walks, group = torch.arange(12).view(3, 4), torch.arange(12) // 4
+    w = (group == group[:, None]).double().fill_diagonal_(0) / 3
+    found = losses.sampled_local_loss(z, walks, torch.arange(12), 2.0)
+    expected = local_structure_loss(z, w, 2.0)
+    torch.testing.assert_close(found, expected, atol=1e-6, rtol=0)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(loss, z) for loss in (found, expected)),
+        atol=1e-6,
+        rtol=0,
+    )
+
+
+def test_walks_that_stay_put_add_nothing():
+    walks = torch.arange(5)[:, None].expand(5, 3)
+    assert losses.sampled_local_loss(torch.randn(5, 4), walks, walks[:, 0]) == 0
+
+
+def test_a_shared_encoder_takes_the_mean_of_its_views():
+    model, ws = CoCoMG(4, 3, dropout=0.0), list(torch.rand(2, 6, 6))
+    z = model(torch.randn(6, 4))
+    first, second = (local_structure_loss(z[0], w) for w in ws)
+    torch.testing.assert_close(model.loss(z, ws)['local'], (first + second) / 2)
+
+
 @pytest.mark.parametrize('norm', [False, True])
 @pytest.mark.parametrize(
     'x',

@@ -24,7 +24,6 @@ def test_view_is_the_gcn_operator(seed, shared):
         view.has_neighbors, (operator - operator.diag().diag()).any(1)
     )
     torch.testing.assert_close(view @ x, operator @ x)
-    torch.testing.assert_close(view.diagonal, operator.diag())
     for at in (nodes[:2], nodes.repeat(5)):
         torch.testing.assert_close(
             view.powers_at(at, x.__getitem__, 3),

@@ -11,7 +11,7 @@ from torch_geometric_cold.data import Graph
 from torch_geometric_cold.nn.tasks import TASKS
 from torch_geometric_cold.ops import BlockMatrix, SparseMatrix
 from torch_geometric_cold.targets import ridge
-from torch_geometric_cold.targets.consensus import Side, canonical_axes
+from torch_geometric_cold.targets.consensus import canonical_axes
 from torch_geometric_cold.targets.ridge import FOLDS, Ridge
 from torch_geometric_cold.targets.spreading import out_of_fold_means
 from torch_geometric_cold.targets.stacking import blend, stratified_folds
@@ -91,13 +91,8 @@ def test_cca_agrees_with_a_dense_oracle():
         for d in (6, 5)
     )
     own, near = own - own.mean(0), near - near.mean(0)
-    side = Side(near.mean(0), near.t() @ near, own.t() @ near)
-    axes, (predictor,) = canonical_axes(
-        own.t() @ own, [side], [1.0], (0.0, 0.0), 0.0
-    )
-    found = torch.cosine_similarity(
-        own @ axes[:, :5], near @ predictor[:, :5], dim=0
-    )
+    left, right = canonical_axes(own, near, 0.0)
+    found = torch.cosine_similarity(own @ left, near @ right, dim=0)
     np.testing.assert_allclose(
         found, np.cos(scipy.linalg.subspace_angles(own, near))[::-1], atol=1e-6
     )

@@ -1,4 +1,4 @@
-"""Rewrites a saved model of format version 1 in today's terms."""
+"""Rewrites a saved model of an earlier format version in today's terms."""
 
 import math
 from typing import Any
@@ -75,3 +75,12 @@ def from_version_1(
         'fitted': fitted,
         'network': network,
     }
+
+
+def from_version_2(header: dict[str, Any]) -> dict[str, Any]:
+    """An embedder's own recipe keeps its meaning under today's defaults."""
+    recipe = header['params']['recipe']
+    if header['kind'] == 'embedder' and isinstance(recipe, dict):
+        recipe['shared_encoder'] = not (recipe['alpha'] or recipe['beta'])
+        recipe['num_neighbors'] = 0
+    return header

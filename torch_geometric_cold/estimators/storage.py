@@ -18,7 +18,7 @@ from torch_geometric_cold.utils.files import (
     save_tensors,
 )
 
-from .migration import from_version_1
+from .migration import from_version_1, from_version_2
 
 #: Version 3 only adds to 2: tokenizers without neighbour tokens, a hash of each
 #: whole row, tables without their zero rows, and a regressor's link and trend.
@@ -79,10 +79,10 @@ def read_model_file(path: PathLike) -> dict[str, Any]:
             return table.index_put_((rows,), value)
 
         header = json.loads(content['header'], object_hook=with_tensors)
+        if content['format_version'] == 1:
+            return from_version_1(header, state)
         return (
-            from_version_1(header, state)
-            if content['format_version'] == 1
-            else header
+            from_version_2(header) if content['format_version'] == 2 else header
         )
 
 

@@ -297,14 +297,6 @@ class FeatureEncoder(torch.nn.Module):
         widths = self.part_widths[: len(self.part_widths) - len(rest)]
         return [*to_dense(first).split(widths, dim=1), *rest]
 
-    def same_source(self, kind: str, output: int) -> Tensor:
-        """Which of a block's outputs come from the same column as one."""
-        block = self.blocks[kind]
-        source = torch.arange(block.out_width, device=self.device)
-        if kind == 'measurements':
-            source = block.source
-        return source == source[output]
-
     def select(self, x: Matrix, kind: str) -> Matrix:
         """Returns the raw columns that one block reads."""
         columns = getattr(self.columns, kind)

@@ -1,11 +1,22 @@
+from typing import Any
+
 import torch
 from torch_geometric.data import Data, InMemoryDataset
 from torch_geometric.graphgym import cfg
 from torch_geometric.graphgym.register import register_loader
 
 from torch_geometric_cold.data import Graph
+from torch_geometric_cold.data.subgraph import Subgraph
 from torch_geometric_cold.datasets import load_dataset
-from torch_geometric_cold.ops import to_dense
+from torch_geometric_cold.features.neighbors import (
+    nearest_neighbors,
+    own_features,
+)
+from torch_geometric_cold.features.prepare import (
+    encode_modalities,
+    fit_encoders,
+)
+from torch_geometric_cold.ops import Edges, to_dense
 from torch_geometric_cold.transforms import (
     ColdStartSplit,
     ConsensusTarget,
@@ -15,6 +26,7 @@ from torch_geometric_cold.transforms import (
     MultiHopTokens,
     SoftLabels,
 )
+from torch_geometric_cold.utils import make_generator
 
 from .config import current_recipe
 
@@ -38,6 +50,7 @@ def load_cold(format: str, name: str, folder: str) -> InMemoryDataset | None:
     elif not embeds and recipe.soft_labels:
         soft = SoftLabels(cfg.seed, recipe.num_hops)
         target = Graph(soft(data)).store.y_soft
+    neighbors = _feature_view(data, recipe) if embeds else []
     data = EncodeFeatures(cfg.seed, None if embeds else recipe.token_channels)(
         data
     )
@@ -57,7 +70,7 @@ def load_cold(format: str, name: str, folder: str) -> InMemoryDataset | None:
         flat[f'{split}_mask'] = graph.mask(f'{split}_mask')
     cfg.cold.widths = [x.size(1) for x in xs]
 
-    if embeds and (recipe.alpha or recipe.beta):
+    if embeds:
         data = HighOrderProximity(recipe.order, True, True, cfg.cold.top_k)(
             data
         )
@@ -65,14 +78,14 @@ def load_cold(format: str, name: str, folder: str) -> InMemoryDataset | None:
             path[0].edges
             for path in Graph(data).paths.values()
             if len(path) == 1
-        ]
+        ] + neighbors
         flat.edge_index = torch.cat([torch.stack(e[:2]) for e in views], dim=1)
         flat.edge_weight = torch.cat([e.weight_or_ones() for e in views])
         flat.edge_type = torch.repeat_interleave(
             torch.tensor([len(e.source) for e in views])
         )
         cfg.cold.num_views = len(views)
-    elif not embeds:
+    else:
         store = Graph(MultiHopTokens(recipe.num_hops)(data)).store
         flat.hops = torch.cat(
             [store[f'{name}_hops'] for name in graph.modalities], dim=2
@@ -81,3 +94,14 @@ def load_cold(format: str, name: str, folder: str) -> InMemoryDataset | None:
     dataset = InMemoryDataset()
     dataset.data = flat
     return dataset
+
+
+def _feature_view(data: Any, recipe: Any) -> list[Edges]:
+    """The warm nodes' nearest neighbours, if the recipe has that view."""
+    if not recipe.num_neighbors:
+        return []
+    graph, generator = Graph(data), make_generator(cfg.seed)
+    warm = Subgraph(graph, ~graph.cpu_mask('cold_mask'))
+    own = own_features(encode_modalities(warm, fit_encoders(warm, generator)))
+    pairs = warm.nodes[nearest_neighbors(own, recipe.num_neighbors, generator)]
+    return [Edges(pairs[0], pairs[1], None, (graph.num_nodes,) * 2)]

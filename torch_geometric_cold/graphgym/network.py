@@ -6,8 +6,8 @@ from torch import Tensor
 from torch_geometric.graphgym import cfg
 from torch_geometric.graphgym.register import register_network
 
-from torch_geometric_cold.estimators.embedder import objective as embedder
 from torch_geometric_cold.nn import CoCoMG, NTSFormer
+from torch_geometric_cold.nn.losses import guide_loss
 from torch_geometric_cold.ops import SparseMatrix
 
 from .config import current_recipe
@@ -78,7 +78,7 @@ class CoCoMGNetwork(torch.nn.Module):
         self.model = CoCoMG(
             dim_in,
             [cfg.gnn.dim_inner] * cfg.gnn.layers_mp,
-            cfg.cold.num_views,
+            1 if self.recipe.shared_encoder else cfg.cold.num_views,
             cfg.gnn.dropout,
             self.recipe.norm,
         )
@@ -92,7 +92,7 @@ class CoCoMGNetwork(torch.nn.Module):
         warm = ~batch.cold_mask
         z, rank = self.model(batch.x[warm]), warm.cumsum(0) - 1
         proximities = []
-        for view in range(len(z) if 'edge_type' in batch else 0):
+        for view in range(cfg.cold.num_views):
             kept = (batch.edge_type == view) & warm[batch.edge_index[0]]
             row, col = rank[batch.edge_index[:, kept]]
             proximities.append(
@@ -100,10 +100,10 @@ class CoCoMGNetwork(torch.nn.Module):
                     row, col, batch.edge_weight[kept], (z.size(1), z.size(1))
                 )
             )
-        target = batch.target[warm] if self.recipe.guide else None
-        metric = None if target is None else embedder.error_metric(target)
-        terms = embedder.loss_terms(
-            self.model, z, proximities, None, target, metric, self.recipe
-        )
+        tau = self.recipe.sized(z.size(1)).tau
+        terms = self.model.loss(z, proximities, tau)
+        if self.recipe.guide:
+            terms['guide'] = guide_loss(self.model.fuse(z), batch.target[warm])
+        terms = self.recipe.weigh(terms)
         prediction = self.probe(self.model.fuse(z)[mask[warm]].detach())
         return _AddLoss.apply(prediction, sum(terms.values())), batch.y[mask]

@@ -1,3 +1,4 @@
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -17,7 +18,7 @@ from torch_geometric_cold.ops import (
 from torch_geometric_cold.utils import dropout, require_at_least, require_share
 
 from .init import empty, glorot
-from .losses import correlation_loss, local_structure_loss
+from .losses import correlation_loss, local_structure_loss, sampled_local_loss
 
 
 class CoCoMG(torch.nn.Module):
@@ -34,7 +35,8 @@ class CoCoMG(torch.nn.Module):
     Args:
         in_channels: The width of the features.
         channels: The width of each layer. The last is the embedding's.
-        num_views: The number of views :math:`V`.
+        num_views: The number :math:`V` of encoders. A single one may serve
+            any number of views.
         dropout: The dropout rate on the features, drawn anew for each view.
         norm: Whether to normalise the hidden layers, and to give the views'
             embeddings and their mean unit length. The paper does not.
@@ -150,24 +152,60 @@ class CoCoMG(torch.nn.Module):
             proximities: Each view's :math:`W`, with :obj:`tau` and
                 :obj:`rows` as in :func:`local_structure_loss`.
         """
-        if len(proximities) != len(z):
-            raise ValueError(
-                f"Expected a proximity for each of {len(z)} "
-                f"views (got {len(proximities)})"
-            )
         local = [
             local_structure_loss(view, proximity, tau, rows)
-            for view, proximity in zip(z, proximities, strict=True)
+            for view, proximity in self._pair(z, proximities)
         ]
-        consistency, decorrelation = correlation_loss(z)
-        return {
-            'local': torch.stack(local).sum(),
-            'consistency': consistency,
-            'decorrelation': decorrelation,
-        }
+        return _terms(z, local)
+
+    def walk_loss(
+        self, z: Tensor, walks: Tensor, tau: float = 1.0
+    ) -> dict[str, Tensor]:
+        """Estimates the terms of :meth:`loss` in time that does not grow with
+        the graph. A shared encoder has no other to agree with, so its
+        consistency is the mean of that between the ends of one root's walks.
+
+        Args:
+            z: The result of :meth:`forward` for the nodes that walks reached.
+            walks: Rows of :obj:`z`, ``[views, n, K]``. Each holds a random
+                node, and then the ends of walks from it.
+        """
+        roots = walks[..., 0].flatten()
+        local = [
+            sampled_local_loss(view, ends, roots, tau)
+            for view, ends in self._pair(
+                z, [walks.flatten(0, 1)] if len(z) == 1 else list(walks)
+            )
+        ]
+        terms = _terms(z, local)
+        if len(z) == 1:
+            ends = z[0].index_select(0, walks.flatten())
+            ends = ends.view(-1, walks.size(2), z.size(2)).transpose(0, 1)
+            pairs = math.comb(len(ends), 2)
+            terms['consistency'] = correlation_loss(ends)[0] / pairs
+        return terms
+
+    @staticmethod
+    def _pair(z: Tensor, views: Sequence[Any]) -> list[tuple[Tensor, Any]]:
+        if len(z) != len(views) and (len(z) > 1 or len(views) == 0):
+            raise ValueError(
+                f"Expected a proximity for each of {len(z)} "
+                f"views (got {len(views)})"
+            )
+        return [(z[i % len(z)], view) for i, view in enumerate(views)]
 
     def __repr__(self) -> str:
         return (
             f'{self.__class__.__name__}({self.in_channels}, '
             f'{self.channels}, num_views={self.num_views})'
         )
+
+
+def _terms(z: Tensor, local: list[Tensor]) -> dict[str, Tensor]:
+    """Sums over the encoders. A shared one takes the mean of its views."""
+    consistency, decorrelation = correlation_loss(z)
+    return {
+        'local': torch.stack(local).mean() * len(z),
+        'consistency': consistency,
+        'decorrelation': decorrelation,
+    }

@@ -38,8 +38,7 @@ def local_structure_loss(
             f"'proximity' must have shape {[len(rows), len(z)]} "
             f"(got {list(proximity.shape)})"
         )
-    if not 0 < tau <= 40:
-        raise ValueError(f"'tau' must lie in (0, 40] (got {tau})")
+    _check_tau(tau)
     return _LocalLoss.apply(
         F.normalize(_exact(z), eps=1e-6), as_matrix(proximity), rows, tau
     )
@@ -80,6 +79,31 @@ class _LocalLoss(torch.autograd.Function):
         return grad * ctx.saved_tensors[0], None, None, None
 
 
+def sampled_local_loss(
+    z: Tensor, walks: Tensor, negatives: Tensor, tau: float = 1.0
+) -> Tensor:
+    r"""Estimates :func:`local_structure_loss` from random walks. Each node in
+    a row of :obj:`walks` is an anchor :math:`i`, and the other nodes in that
+    row stand in for :math:`W_i`. An anchor that has none adds nothing.
+
+    Args:
+        z: Embeddings ``[N, d]``.
+        walks: Rows of :obj:`z`, ``[n, K]``: the ends of walks from one root.
+        negatives: The rows :math:`j` of the denominator, a random sample.
+    """
+    _check_tau(tau)
+    unit = F.normalize(_exact(z), eps=1e-6)
+    scores = _exact(linear(unit, tau * unit.index_select(0, negatives)))
+    scores = scores.scatter(0, negatives[None], 0.0)  # The zero diagonal.
+    partition = scores.exp().sum(1).index_select(0, walks.flatten())
+    ends = unit.index_select(0, walks.flatten()).unflatten(0, walks.shape)
+    others = walks.unsqueeze(1) != walks.unsqueeze(2)
+    near = (_exact(tau * ends @ ends.mT).exp() * others).sum(2).flatten()
+    count = others.sum(2).flatten()
+    ratio = (near / count.clamp(min=1) / partition).masked_fill(count == 0, 1)
+    return -ratio.log().mean()
+
+
 def correlation_loss(z: Tensor) -> tuple[Tensor, Tensor]:
     r"""CoCoMG's two correlation terms, on column-standardised embeddings
     :obj:`z` of shape ``[V, N, d]``.
@@ -102,12 +126,22 @@ def correlation_loss(z: Tensor) -> tuple[Tensor, Tensor]:
     return -pairs / (2 * num_nodes), excess.square().sum() / channels**2
 
 
+def guide_loss(z: Tensor, target: Tensor) -> Tensor:
+    """One less the mean cosine between two matrices' rows."""
+    return 1 - F.cosine_similarity(_exact(z), target).mean()
+
+
 def teaching_loss(log_prob: Tensor, target: Tensor) -> Tensor:
     r"""Returns :math:`\mathrm{KL}(\mathrm{stopgrad}(\text{target}) \,\|\,
     \text{prediction})`, averaged over nodes, for log-probabilities and target
     probabilities of shape ``[N, C]``.
     """
     return F.kl_div(log_prob, target.detach(), reduction='batchmean')
+
+
+def _check_tau(tau: float) -> None:
+    if not 0 < tau <= 40:
+        raise ValueError(f"'tau' must lie in (0, 40] (got {tau})")
 
 
 def _exact(z: Tensor) -> Tensor:

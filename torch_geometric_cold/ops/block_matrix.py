@@ -85,6 +85,17 @@ class BlockMatrix:
             ]
         )
 
+    def unit_rows(self) -> 'BlockMatrix':
+        squares = torch.stack(
+            [
+                block.square().sum(1)
+                if isinstance(block, Tensor)
+                else block.sum_rows(block.value.square())
+                for block in self.blocks
+            ]
+        )
+        return self.scale_rows(squares.sum(0).clamp(min=1e-12).rsqrt())
+
     def scale_columns(self, factor: Tensor) -> 'BlockMatrix':
         return BlockMatrix(
             [

@@ -37,7 +37,7 @@ def orthonormalize(x: Tensor) -> Tensor:
     return x @ (vector * scale).flip(1).to(x.dtype)
 
 
-def whitener(covariance: Tensor, damping: float = 0.5) -> Tensor:
+def whitener(covariance: Tensor, damping: float) -> Tensor:
     """Returns a map that evens out the variances, each raised by a share of
     the largest so that noise is not blown up.
     """

@@ -94,26 +94,6 @@ class View:
         return out
 
     @cached_property
-    def diagonal(self) -> Tensor:
-        """Each node's weight on itself. Of a path of several steps, only the
-        way straight back along a mirrored pair of them is counted.
-        """
-        last, out = self.factors[-1], self.loop[:, 0]
-        if len(self.factors) == 1:
-            parts = [
-                block.sum_rows(
-                    block.value * (block.row + rows.start == block.col)
-                )
-                for rows, block in last.row_blocks()
-            ]
-            return out + torch.cat(parts)
-        back = self.factors[0].t()
-        if len(self.factors) == 2 and len(back.col) == len(last.col):
-            both = last.to_sparse() * back.to_sparse()
-            return out + both.sum(1).to_dense()
-        return out
-
-    @cached_property
     def has_neighbors(self) -> Tensor:
         """Whether any other node reaches each node."""
         own = torch.arange(self.num_nodes, device=self.loop.device)

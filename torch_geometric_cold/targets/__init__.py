@@ -1,1 +1,1 @@
-"""What the graph teaches: soft labels, consensus, trust."""
+"""What the graph teaches: soft labels, and a consensus without labels."""

@@ -1,5 +1,5 @@
-"""The embedder's target: what a node's features and its neighbourhoods agree
-on, found without labels by canonical correlation analysis (CCA).
+"""What nodes' features and their neighbours' agree on, by canonical correlation
+analysis (CCA; Hotelling 1936).
 """
 
 from collections.abc import Mapping, Sequence
@@ -7,197 +7,106 @@ from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
+from sklearn.metrics import roc_auc_score
 from torch import Generator, Tensor
 
-from torch_geometric_cold.features.rows import EncodedModality
-from torch_geometric_cold.ops import SparseMatrix, View, whitener
-from torch_geometric_cold.utils import blocks, make_generator
+from torch_geometric_cold.features.projection import shared_basis
+from torch_geometric_cold.features.rows import EncodedModality, read_rows
+from torch_geometric_cold.ops import View, mean_over, principal_basis, whitener
+from torch_geometric_cold.utils import fork_generator
 
-from .neighborhoods import Neighborhoods
-from .trust import cohesion, credibility, fineness, redundancy
-
-#: Added to the variances before whitening, as a share of the largest, on the
-#: node's side and on a view's. Less lets noise in, and more hides weak axes.
-DAMPING = 0.2, 0.1
-#: Variance counts this much as agreement, so that the features' principal axes
-#: take over where no view is credible.
-VARIANCE_WEIGHT = 0.1
-#: An axis on which no view agrees keeps this share of its weight, so that a
-#: probe loses nothing that the features hold.
-FLOOR = 0.15
-#: Credible views together pull this many times as hard as the node itself, on
-#: an axis where they reach this correlation with it.
-PULL, FULL_CORRELATION = 1.5, 0.7
-#: A bag of this many words is half noise, and a dense row is taken to be as
-#: noisy as one of `DENSE_WORDS`.
-HALF_NOISE_WORDS, DENSE_WORDS = 20, 15
-#: Under `use_edges`, the most that neighbours weigh beside a node.
-NEIGHBOR_WEIGHT = 1.4
-#: The angle of :func:`_mixing`, at which half of an axis stays in its column.
-MIXING = 0.57
-
-
-class Consensus(NamedTuple):
-    #: A unit row for each node that was asked for, its columns strongest first.
-    target: Tensor
-    #: For each view, from 0 (it tells nothing) to 1 (it tells most).
-    trust: list[float]
-    #: How much each view's neighbours should count for a node that has edges.
-    weights: list[float]
-
-
-class Side(NamedTuple):
-    """One view's side of the analysis."""
-
-    mean: Tensor
-    covariance: Tensor
-    #: With the node's own features.
-    cross: Tensor
+#: Features are first compressed to this many directions.
+COMPONENTS = 128
+#: A ridge on the variances, as a share of the largest, so that whitening does
+#: not blow up noise.
+DAMPING = 0.1
+#: A view is judged on so many nodes, and so many neighbours of each.
+NODES, NEIGHBORS = 6000, 8
+#: A view whose neighbours tell a feature this well was made from that feature.
+RESTATES = 0.95
 
 
 def canonical_axes(
-    covariance: Tensor,
-    sides: Sequence[Side],
-    weights: Sequence[float],
-    damping: tuple[float, float],
-    variance_weight: float,
-) -> tuple[Tensor, list[Tensor]]:
-    r"""Returns directions in the own features, best first, that maximise the
-    weighted sum of their squared correlations with the views, and each view's
-    best predictor of them. For one view and no damping this is plain CCA.
+    x: Tensor, y: Tensor, damping: float = DAMPING
+) -> tuple[Tensor, Tensor]:
+    """Takes centred rows in pairs, and returns the directions in each that
+    correlate most, best first and scaled by that correlation.
     """
-    whiten = whitener(covariance, damping[0])
-    total = variance_weight * whiten.t() @ covariance @ whiten
-    predictors = []
-    for side, weight in zip(sides, weights, strict=True):
-        inverse = whitener(side.covariance, damping[1])
-        agreement = whiten.t() @ side.cross @ inverse
-        total = total + weight * agreement @ agreement.t()
-        predictors.append(inverse @ agreement.t())
-    vectors = torch.linalg.eigh(total.double())[1].flip(1).to(total.dtype)
-    return whiten @ vectors, [predictor @ vectors for predictor in predictors]
+    left, right = (whitener(z.t() @ z, damping) for z in (x, y))
+    cross = left.t() @ (x.t() @ y) @ right
+    u, correlation, v = torch.linalg.svd(cross, full_matrices=False)
+    return left @ u * correlation, right @ v.t() * correlation
 
 
 def consensus(
     modalities: Sequence[EncodedModality],
-    named_views: Mapping[str, View],
-    nodes: Tensor,
+    views: Sequence[View],
     width: int,
     generator: Generator,
-) -> Consensus:
-    """Returns the targets of some warm nodes."""
-    views = list(named_views.values())
-    hoods = Neighborhoods(modalities, views, generator)
-    own = hoods.own(hoods.sample)
-    covariance = own.t() @ own / len(own)
-    sides, credible = [], torch.zeros(len(views))
-    for i, (name, view) in enumerate(named_views.items()):
-        near = hoods.near(view, hoods.sample, hoods.generator)
-        credible[i] = credibility(hoods, name, view, own, near)
-        mean = near.mean(0)
-        near = (near - mean) / len(own)
-        sides.append(Side(mean, near.t() @ near * len(own), own.t() @ near))
-    share = credible / redundancy(hoods)
-    axes, predictors = canonical_axes(
-        covariance, sides, share.tolist(), DAMPING, VARIANCE_WEIGHT
-    )
-    axes = _unit_variance(axes[:, :width], covariance)
-    predictors = [
-        _unit_variance(predictor[:, :width], side.covariance)
-        for predictor, side in zip(predictors, sides, strict=True)
-    ]
-    correlation = torch.stack(
-        [
-            (axes * (side.cross @ predictor)).sum(0)
-            for side, predictor in zip(sides, predictors, strict=True)
-        ]
-    ).clamp(min=0)
-
-    # An axis weighs by the features' variance along it and by the agreement, so
-    # a coarse view cannot make much of a direction that the features hardly
-    # have.
-    agreement = share.to(axes) @ correlation**2
-    variance = (covariance @ axes).square().sum(0)
-    importance = variance.sqrt() * (
-        agreement / max(float(agreement.max()), 0.01) + FLOOR
-    )
-    pull = (correlation / FULL_CORRELATION).clamp(max=1) ** 2 * share.to(axes)[
-        :, None
-    ]
-    pull *= PULL / max(float(share.sum()), 1) ** 0.5
-
-    def blend(part: slice) -> Tensor:
-        at = nodes[part]
-        out, words = hoods.own(at) @ axes, _count_words(hoods, at)
-        if words is not None:  # A bag of few words is a noisy witness.
-            out *= (words / (words + HALF_NOISE_WORDS)).sqrt()[:, None]
-        walker = make_generator(
-            generator.initial_seed(), part.start, device=at.device
-        )
-        for view, side, predictor, weight in zip(
-            views, sides, predictors, pull, strict=True
-        ):
-            if bool(weight.any()):
-                out += (hoods.near(view, at, walker) - side.mean) @ (
-                    predictor * weight
-                )
-        return out
-
-    target = axes.new_empty(len(nodes), axes.size(1))
-    size = 2**13 if hoods.table is None else len(nodes)
-    for part in blocks(len(nodes), 1, size):
-        target[part] = blend(part)
-    target *= importance / (target.std(0, correction=0) + 1e-6)
-    rotation = _mixing(width, generator).to(target)[
-        importance.argsort(descending=True, stable=True).argsort()
-    ]
-    target = F.normalize(target @ rotation)
-
-    strength = (correlation * importance**2).norm(dim=1).cpu() * credible
-    trust = credible * strength / (strength.max() + 1e-30)
-    overall = strength / (importance**2).norm().cpu().clamp(min=1e-30)
-    # A coarse view that knows one axis would pull its cliques into clusters.
-    second = correlation[:, :2].prod(1).sqrt().cpu() * credible
-    fine = torch.tensor([fineness(hoods, view) for view in views])
-    cohesive = torch.tensor(
-        [cohesion(hoods, view, axes * importance) for view in views]
-    )
-    weights = (
-        second.minimum(overall).lerp(overall, fine) / FULL_CORRELATION
-    ).clamp(max=1) ** 3
-    weights *= NEIGHBOR_WEIGHT * _noise(hoods) * share * cohesive
-    # They will be averaged over all the views, junk included.
-    weights *= len(views) / max(float(share.sum()), 1)
-    return Consensus(target, trust.tolist(), weights.tolist())
-
-
-def _mixing(width: int, generator: Generator) -> Tensor:
-    """A rotation that leaves half of each axis in its own column and spreads
-    the rest over all. The first columns still hold the strongest axes, and
-    standardising the columns no longer blows up the weakest.
+) -> Tensor:
+    """Returns a unit row for each node: the sum of its own canonical variates
+    and those of its two-hop average, each weighted by their correlation.
     """
-    noise = torch.randn(width, width, generator=generator)
-    return torch.linalg.matrix_exp((noise - noise.t()) * MIXING / width**0.5)
+    size = max(COMPONENTS, 2 * width)
+    bases = [shared_basis(m, views, size, generator) for m in modalities]
+    own = torch.cat(list(map(EncodedModality.project, modalities, bases)), 1)
+    own -= own.mean(0)
+    near = mean_over(F.normalize(view @ (view @ own)) for view in views)
+    near -= near.mean(0)
+    left, right = canonical_axes(own, near)
+    target = own @ left[:, :width] + near @ right[:, :width]
+    return F.pad(F.normalize(target), (0, width - target.size(1)))
 
 
-def _unit_variance(axes: Tensor, covariance: Tensor) -> Tensor:
-    variance = (axes * (covariance @ axes)).sum(0)
-    return axes * torch.where(
-        variance > 1e-6 * variance.max(), variance.rsqrt(), 0.0
-    )
+class Prediction(NamedTuple):
+    """How well held-out nodes' features predict their neighbours in a view."""
+
+    #: Twice the ROC AUC less one, less two standard errors, and at least zero.
+    skill: float
+    #: The first canonical correlation.
+    correlation: float
+
+    @property
+    def teaches(self) -> bool:
+        return self.skill > 0 and self.correlation < RESTATES
 
 
-def _noise(hoods: Neighborhoods) -> float:
-    """The share of a node's features that is taken to be noise."""
-    words = _count_words(hoods, hoods.sample)
-    length = DENSE_WORDS if words is None else float(words.float().mean())
-    return HALF_NOISE_WORDS / (length + HALF_NOISE_WORDS)
+def edge_prediction(
+    modalities: Sequence[EncodedModality],
+    views: Mapping[str, View],
+    generator: Generator,
+) -> dict[str, Prediction]:
+    """Fits CCA on half of the nodes, and scores how it tells each other node's
+    neighbours from someone else's.
+    """
+    device = modalities[0].missing.device
+    sample = torch.randperm(len(modalities[0]), generator=generator)[:NODES]
+    sample, walker = sample.to(device), fork_generator(generator, device)
+    rows = read_rows(modalities, sample).joined()
+    basis = principal_basis(rows, min(COMPONENTS, rows.shape[1]), generator)
+    own = rows @ basis
 
+    def predict(view: View) -> Prediction:
+        ends = view.step(sample.repeat(NEIGHBORS), walker).view(NEIGHBORS, -1)
+        moved = ends != sample
+        linked = moved.any(0).nonzero()[:, 0]
+        if (size := len(linked) // 2) < 2:
+            return Prediction(0.0, 0.0)
+        nodes, ends = ends[:, linked].unique(return_inverse=True)
+        table = read_rows(modalities, nodes).joined() @ basis
+        share = F.normalize(moved[:, linked].float(), 1, 0)
+        near = F.embedding_bag(
+            ends.t(), table, mode='sum', per_sample_weights=share.t()
+        )
+        x, y = (z - z.mean(0) for z in (own[linked], near))
+        left, right = canonical_axes(x[size:], y[size:])
+        x, y = x[:size] @ left, y[:size] @ right
+        correlation = F.cosine_similarity(x[:, 0], y[:, 0], dim=0)
+        cosine = [F.cosine_similarity(x, y.roll(by, 0)) for by in (0, 1)]
+        auc = roc_auc_score(
+            torch.arange(2 * size) < size, torch.cat(cosine).cpu()
+        )
+        skill = 2 * float(auc) - 1 - 2 * (2 / 3 / size) ** 0.5
+        return Prediction(max(skill, 0.0), float(correlation))
 
-def _count_words(hoods: Neighborhoods, nodes: Tensor) -> Tensor | None:
-    """Each node's number of words, if words are all that it has."""
-    if hoods.one_hot or not all(m.encoder.is_text for m in hoods.modalities):
-        return None
-    bags = [modality[nodes][0].blocks[-1] for modality in hoods.modalities]
-    counts = [bag.ptr.diff() for bag in bags if isinstance(bag, SparseMatrix)]
-    return torch.stack(counts).sum(0)
+    return {name: predict(view) for name, view in views.items()}

@@ -1,6 +1,5 @@
 from collections.abc import Sequence
 
-import torch
 from torch import Generator, Tensor
 from torch_geometric.data.datapipes import functional_transform
 
@@ -19,20 +18,13 @@ from .learned import LearnedTransform, with_cold_zeros
 
 @functional_transform('consensus_target')
 class ConsensusTarget(LearnedTransform):
-    r"""Writes :obj:`z_target`, of shape :obj:`[N, d]`: the unit rows that
-    :class:`~torch_geometric_cold.ColdStartEmbedder` learns to predict
-    (functional name: :obj:`consensus_target`).
+    r"""Writes :obj:`z_target`, of shape :obj:`[N, d]`: unit rows for a model
+    to predict from features (functional name: :obj:`consensus_target`).
 
-    Canonical correlation analysis finds the directions :math:`u` on which a
-    node's features :math:`X` and its neighbours' agree, by maximising
-
-    .. math::
-        \sum_v w_v \, \mathrm{corr}^2 \big( X u, \hat{A}_v^2 X \big),
-
-    where :math:`w_v` is zero for a view that predicts nothing on held-out
-    nodes. A row blends the node's and its neighbours' values along those
-    directions. It reads warm nodes' features and edges, and no label. Cold rows
-    are zeros.
+    Canonical correlation analysis (CCA) pairs directions in a node's features
+    :math:`X` with directions in the views' mean :math:`\hat{A}^2 X`. A row is
+    the sum of both sides' values along them, weighted by their correlation. It
+    reads warm nodes' features and edges, and no label. Cold rows are zeros.
 
     Args:
         seed: Fixes the draw. Without it, :func:`torch.manual_seed` does.
@@ -58,8 +50,6 @@ class ConsensusTarget(LearnedTransform):
         modalities = encode_modalities(
             warm, fit_encoders(warm, generator, keep_ids=True)
         )
-        nodes = torch.arange(warm.num_nodes, device=warm.device)
-        found = consensus(
-            modalities, warm.views, nodes, self.channels, generator
-        )
-        return {CONSENSUS: with_cold_zeros(warm, found.target)}
+        views = list(warm.views.values())
+        target = consensus(modalities, views, self.channels, generator)
+        return {CONSENSUS: with_cold_zeros(warm, target)}

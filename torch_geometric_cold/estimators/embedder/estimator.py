@@ -1,3 +1,4 @@
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,21 +17,29 @@ from torch_geometric_cold.estimators.inference import from_features
 from torch_geometric_cold.estimators.inputs import Nodes
 from torch_geometric_cold.estimators.job import Job, Prepared
 from torch_geometric_cold.features import FeatureEncoder
+from torch_geometric_cold.features.neighbors import (
+    nearest_neighbors,
+    own_features,
+)
 from torch_geometric_cold.features.prepare import fit_encoders
 from torch_geometric_cold.features.rows import read_rows
-from torch_geometric_cold.ops import View, mean_over
-from torch_geometric_cold.targets.consensus import consensus
+from torch_geometric_cold.ops import Edges, View, mean_over
+from torch_geometric_cold.targets.consensus import consensus, edge_prediction
 from torch_geometric_cold.training.loop import INITIALIZE, PREPARE
 from torch_geometric_cold.utils import require_memory, sample_rows
 
 from .network import EmbedderNetwork
-from .objective import EmbedderObjective
+from .objective import EmbedderObjective, Neighborhoods, spare_shares
 from .recipe import RECIPES, CoCoMGRecipe
 
-#: An MLP learns no more from more targets than this.
-MAX_TARGETS = 200_000
-#: Rows of n values are all equally noisy at a dropout rate of n / (n + this).
-SPARE_VALUES, MAX_DROPOUT = 30, 0.75
+#: Walks start from at most this many nodes. An MLP learns no more from more.
+MAX_ROOTS = 200_000
+#: Under `use_edges`, the most that neighbours weigh beside a node.
+NEIGHBOR_WEIGHT = 4.0
+#: How hard a warm start holds embeddings to the earlier ones, by default.
+HOLD = 0.3
+#: The arguments that act only through a term of the loss, and its weight.
+NEEDS_WEIGHT = {'tau': 'alpha', 'order': 'alpha', 'gamma': 'beta'}
 
 
 class ColdStartEmbedder(ColdStartEstimator):
@@ -60,8 +69,8 @@ class ColdStartEmbedder(ColdStartEstimator):
     _network_class = EmbedderNetwork
     _recipes, _shape = RECIPES, ('channels',)
 
-    #: How much each view tells about the nodes, from 0 (nothing, as for random
-    #: edges) to 1 (as much as the best). The paper's recipes do not measure it.
+    #: How well features predict each view's held-out edges, from 0 (no better
+    #: than chance, as for random edges) to 1 (as well as for the best view).
     trust_: dict[str, float]
 
     def __init__(
@@ -135,74 +144,99 @@ class ColdStartEmbedder(ColdStartEstimator):
         tags.transformer_tags = TransformerTags(preserves_dtype=['float32'])
         return tags
 
+    def _resolve_recipe(self) -> CoCoMGRecipe:
+        recipe = super()._resolve_recipe()
+        for name, weight in NEEDS_WEIGHT.items():
+            if getattr(self, name) is not None and not getattr(recipe, weight):
+                raise ValueError(
+                    f"'{name}' has no effect while '{weight}' is zero"
+                )
+        return recipe
+
     def _prepare(self, job: Job) -> Prepared:
-        recipe, generator = job.recipe, job.runtime.generator(PREPARE)
-        warm = Subgraph(job.graph, ~job.cold, recipe.normalize_edges)
-        network = self._start(job, warm)
+        if job.graph.is_proximity and self.order is not None:
+            raise ValueError(
+                "'order' has no effect on a graph that is already a proximity. "
+                "Pass it to 'HighOrderProximity'"
+            )
+        generator = job.runtime.generator(PREPARE)
+        warm = Subgraph(job.graph, ~job.cold, job.recipe.normalize_edges)
+        recipe, network = (
+            job.recipe.sized(warm.num_nodes),
+            self._start(job, warm),
+        )
         modalities = network.read_warm(warm)
         network.mark_rare(modalities, job.earlier)
         nodes = torch.arange(warm.num_nodes, device=warm.device)
-        if recipe.proximity == 'exact':
-            recipe = replace(recipe, batch_size=len(nodes))
-        elif not (recipe.alpha or recipe.beta):
-            nodes = sample_rows(nodes, generator, MAX_TARGETS)
-
-        if not any(encoder.is_text for encoder in network.encoders.values()):
-            # Few dense rows are soon memorised, which costs the new ones.
-            steps = min(recipe.steps, max(len(nodes) // 8, 80))
-            recipe = replace(recipe, steps=steps)
-
-        target, weights, fitted = None, [1.0] * len(warm.views), {}
-        if recipe.guide:
+        if recipe.proximity == 'walks':
+            nodes = sample_rows(nodes, generator, MAX_ROOTS)
+        own = own_features(modalities)
+        neighbors, target = nodes.new_empty(2, 0), None
+        if recipe.num_neighbors and network.model.num_views == 1:
+            neighbors = nearest_neighbors(own, recipe.num_neighbors, generator)
+        if recipe.guide and not job.earlier:
             width = network.model.channels[-1]
-            target, trust, weights = consensus(
-                modalities, warm.views, nodes, width, generator
+            target = consensus(
+                modalities, [*warm.views.values()], width, generator
             )
-            fitted['trust_'] = dict(zip(warm.views, trust, strict=True))
-            if job.earlier:
-                target = self._comparable(target, warm, nodes)
-        network.neighbor_weights = dict(zip(warm.views, weights, strict=True))
+
+        predicted = edge_prediction(own, warm.views, generator)
+        best = max(each.skill for each in predicted.values()) or 1.0
+        views, weights = list(predicted), dict.fromkeys(predicted, 1.0)
+        if neighbors.numel() > 0:  # So features say something of a node.
+            views = [name for name in views if predicted[name].teaches] or views
+            spare = max(share for m in own for share in spare_shares(m))
+            # Neighbours count for more where a node has few features itself.
+            most = NEIGHBOR_WEIGHT * (1 - spare) ** 2
+            weights = {
+                name: most * each.skill * (name in views)
+                for name, each in predicted.items()
+            }
+        network.neighbor_weights = weights
         return Prepared(
             network,
             warm,
             modalities,
             read=warm.keep,
             schedule=recipe.schedule(len(nodes)),
-            targets={'nodes': nodes, 'target': target},
-            fitted=fitted,
+            targets={
+                'nodes': nodes,
+                'target': target,
+                'neighbors': neighbors,
+                'views': views,
+            },
+            fitted={
+                'trust_': {k: v.skill / best for k, v in predicted.items()}
+            },
         )
 
     def _objective(self, job: Job, prepared: Prepared) -> EmbedderObjective:
-        recipe, warm = job.recipe, prepared.warm
-        # A view that is already a proximity is taken as it is.
-        proximities = [
-            (
-                View(
-                    [path[0].edges.reverse().to(warm.device)], normalize=False
-                ),
-                1,
-            )
-            if job.graph.is_proximity and len(path := warm.path(name)) == 1
-            else (view, recipe.order)
-            for name, view in warm.views.items()
-        ]
-        rates = [
-            _dropout_rate(*block) if recipe.dropout is None else 0.0
-            for m in prepared.inputs
-            for block in zip(m.encoder.blocks, m.values_per_row(), strict=True)
-        ]
+        warm, targets = prepared.warm, dict(prepared.targets)
+        recipe, views = job.recipe.sized(warm.num_nodes), []
+        for name in targets.pop('views'):
+            # A view that is already a proximity is taken as it is.
+            if job.graph.is_proximity and len(path := warm.path(name)) == 1:
+                edges = path[0].edges.reverse().to(warm.device)
+                views.append(Neighborhoods(View([edges], normalize=False), 1))
+            else:
+                views.append(Neighborhoods(warm.views[name], recipe.order))
+        if (pairs := targets.pop('neighbors')).numel() > 0:
+            source, end = torch.cat([pairs, pairs.flip(0)], dim=1)
+            view = View([Edges(source, end, None, (warm.num_nodes,) * 2)])
+            views.append(Neighborhoods(view, recipe.order, source.unique()))
+        network = prepared.network.to(job.runtime.device)
+        earlier = None
+        if job.earlier:
+            earlier = copy.deepcopy(network).eval().requires_grad_(False)
+            recipe = replace(recipe, guide=recipe.guide or HOLD)
         return EmbedderObjective(
-            prepared.network.to(job.runtime.device),
-            prepared.inputs,
-            proximities,
-            rates=rates,
-            recipe=recipe,
-            **prepared.targets,
+            network, prepared.inputs, views, recipe, earlier, **targets
         )
 
     def _finish(self, job: Job, prepared: Prepared, objective: Any) -> None:
-        if job.recipe.guide and not job.earlier:
-            rows = read_rows(prepared.inputs, _spaced(objective.nodes))
+        if job.recipe.norm and not job.earlier:
+            nodes = sample_rows(objective.nodes, job.runtime.generator(PREPARE))
+            rows = read_rows(prepared.inputs, nodes)
             prepared.network.sort_outputs(rows.to(job.runtime.device))
 
     def _start(self, job: Job, warm: Subgraph) -> EmbedderNetwork:
@@ -230,7 +264,7 @@ class ColdStartEmbedder(ColdStartEstimator):
                     torch.ones(encoder.width), 1
                 )
         width = sum(encoder.out_width for encoder in encoders.values())
-        count = len(warm.views) if recipe.alpha or recipe.beta else 1
+        count = 1 if recipe.shared_encoder else len(warm.views)
         # A weight, its gradient and Adam's two moments.
         require_memory(
             16 * width * count * max(recipe.channels, default=0),
@@ -246,23 +280,6 @@ class ColdStartEmbedder(ColdStartEstimator):
             'norm': recipe.norm,
         }
         return EmbedderNetwork(encoders, arguments).initialize(generator)
-
-    @torch.no_grad()
-    def _comparable(
-        self, target: Tensor, warm: Subgraph, nodes: Tensor
-    ) -> Tensor:
-        """Rotates the target of some nodes onto their embeddings so far
-        (orthogonal Procrustes). Each row then moves up to halfway to its own,
-        as far as the two agree: one with new words has yet to find its place.
-        """
-        inputs = [warm.inputs[name] for name in self.network_.encoders]
-        old = F.normalize(
-            from_features(self.network_, inputs, nodes).to(target)
-        )
-        left, _, right = torch.linalg.svd(target.t() @ old)
-        target = target @ left @ right
-        agreement = (target * old).sum(1, keepdim=True).clamp(min=0)
-        return F.normalize(target + agreement**4 * old)
 
     def _with_edges(
         self, nodes: Nodes, views: dict[str, View], index: Tensor
@@ -280,16 +297,3 @@ class ColdStartEmbedder(ColdStartEstimator):
             for name, view in views.items()
         )
         return F.normalize(z) * own.norm(dim=1, keepdim=True)
-
-
-def _spaced(rows: Tensor) -> Tensor:
-    return rows[:: len(rows) // 10_000 + 1]
-
-
-def _dropout_rate(kind: str, count: float) -> float:
-    """For a block with so many values a row. A bag must keep a word, and
-    measurements can spare none.
-    """
-    spare = {'bag': max(count - 1, 0), 'embedding': count / 16}.get(kind, 0)
-    least = 0.5 if kind == 'bag' and spare > 1 else 0.0
-    return min(max(spare / (spare + SPARE_VALUES), least), MAX_DROPOUT)

@@ -1,53 +1,80 @@
 from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor
+from torch import Generator, Tensor
 
 from torch_geometric_cold.features.rows import EncodedModality, read_rows
-from torch_geometric_cold.nn import CoCoMG
-from torch_geometric_cold.ops import Matrix, View
+from torch_geometric_cold.nn.losses import guide_loss
+from torch_geometric_cold.ops import View
 from torch_geometric_cold.training.loop import Batch, Objective
 from torch_geometric_cold.utils import hide_modalities, move, require_memory
 
 from .network import EmbedderNetwork
 from .recipe import CoCoMGRecipe
 
-WALK_ROWS = 32
-WALKS_PER_ROW = 2
+#: By default a row of n words loses n / (n + this) of them, so that long and
+#: short rows are about equally noisy. A short one can spare few.
+SPARE_WORDS, MAX_DROPOUT = 50, 0.7
+#: An embedding's columns are less redundant: this many count as a word.
+COLUMNS_PER_WORD = 16
+
+
+class Neighborhoods:
+    """A view, and the power of it that gives its proximity :math:`W`.
+
+    Args:
+        members: The nodes that have edges, if the view covers only a sample.
+    """
+
+    def __init__(
+        self, view: View, order: int, members: Tensor | None = None
+    ) -> None:
+        self.view, self.order, self.members = view, order, members
+
+    def walks(self, roots: Tensor, generator: Generator) -> Tensor:
+        """Returns the ends of eight walks from each root, ``[n, 8]``. Any two
+        are at most :obj:`order` steps apart, so each end that is encoded
+        serves as an anchor and as a neighbour of all the others.
+        """
+        if self.members is not None:
+            roots = self.members[roots % len(self.members)]
+        ends = roots.repeat(8, 1)
+        for step in range(1, self.order + 1, 2):
+            # Two stay at the root, and one takes an odd order's last step.
+            moving = ends[2:] if step < self.order else ends[-1:]
+            moved = self.view.step(moving.flatten(), generator)
+            moving.copy_(moved.view_as(moving))
+        return ends.t()
 
 
 class EmbedderObjective(Objective):
-    """A pull towards the :obj:`target`, and CoCoMG's terms as far as the
-    recipe weighs them.
+    """CoCoMG's terms as the recipe weighs them, and any pull to a target.
 
     Args:
-        views: Each view, and how many of its steps make :math:`W`.
-        nodes: The sorted nodes to train on, for which :obj:`target` has rows.
-        rates: For each block of encoded columns, a dropout rate.
+        earlier: A network whose embeddings are the target, for a warm start.
+        nodes: The nodes that walks start from.
+        target: Otherwise a row for every node, if there is a target.
     """
 
     def __init__(
         self,
         network: EmbedderNetwork,
         modalities: Sequence[EncodedModality],
-        views: Sequence[tuple[View, int]],
+        views: Sequence[Neighborhoods],
+        recipe: CoCoMGRecipe,
+        earlier: EmbedderNetwork | None,
         nodes: Tensor,
         target: Tensor | None,
-        rates: Sequence[float],
-        recipe: CoCoMGRecipe,
     ) -> None:
         super().__init__()
         self.network, self.modalities, self.views = network, modalities, views
-        self.nodes, self.target, self.rates, self.recipe = (
-            nodes,
-            target,
-            rates,
-            recipe,
-        )
-        self.metric = (
-            None if target is None else error_metric(target).to(network.device)
-        )
+        self.nodes, self.target, self.recipe = nodes, target, recipe
+        self.earlier = earlier
+        self.rates = [
+            min(share, MAX_DROPOUT) if recipe.dropout is None else 0.0
+            for modality in modalities
+            for share in spare_shares(modality)
+        ]
         if recipe.proximity == 'exact':
             require_memory(
                 4 * (len(views) + 2) * len(nodes) ** 2,
@@ -57,23 +84,18 @@ class EmbedderObjective(Objective):
             )
             self.proximities = [
                 torch.linalg.matrix_power(
-                    view.to_dense().to(network.device), order
+                    each.view.to_dense().to(network.device), each.order
                 )
-                for view, order in views
+                for each in views
             ]
             self.rows = read_rows(modalities, nodes).to(network.device)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         recipe, model = self.recipe, self.network.model
-        taught = nodes = batch.nodes
-        anchors: Tensor | None = None
-        proximities: list[Tensor] = []
         if recipe.proximity == 'exact':
-            taught, rows = self.nodes, self.rows
-            anchors, proximities = self._sample_rows(batch)
+            nodes, rows = self.nodes, self.rows
         else:
-            if recipe.alpha or recipe.beta:
-                nodes, anchors, proximities = self._sample_walks(batch)
+            nodes, walks = self._walks(batch).unique(return_inverse=True)
             rows = read_rows(self.modalities, nodes).to(self.network.device)
         if len(self.modalities) > 1:
             rows = rows.hide(
@@ -81,19 +103,20 @@ class EmbedderObjective(Objective):
                     rows.missing, recipe.modality_dropout, batch.dropout
                 )
             )
-        x = rows.joined()
-        if batch.step % 2:  # Noise serves new nodes, and clean steps the known.
-            x = x.dropout(self.rates, batch.dropout)
-        z = model(x, batch.dropout)
-
-        target = None
-        if self.target is not None:
-            target = move(
-                self.target[torch.searchsorted(self.nodes, taught)], z.device
-            )
-        return loss_terms(
-            model, z, proximities, anchors, target, self.metric, recipe
+        z = model(
+            rows.joined().dropout(self.rates, batch.dropout), batch.dropout
         )
+        if recipe.proximity == 'exact':
+            anchors, proximities = self._sample_rows(batch)
+            terms = model.loss(z, proximities, recipe.tau, anchors)
+        else:
+            terms = model.walk_loss(z, move(walks, z.device), recipe.tau)
+        if self.earlier is not None:
+            terms['guide'] = guide_loss(model.fuse(z), self.earlier(rows))
+        elif self.target is not None:
+            target = move(self.target[nodes], z.device)
+            terms['guide'] = guide_loss(model.fuse(z), target)
+        return recipe.weigh(terms)
 
     def _sample_rows(self, batch: Batch) -> tuple[Tensor | None, list[Tensor]]:
         count = self.recipe.num_rows or len(self.nodes)
@@ -102,67 +125,28 @@ class EmbedderObjective(Objective):
         rows = move(batch.nodes[:count], self.network.device)
         return rows, [proximity[rows] for proximity in self.proximities]
 
-    def _sample_walks(
-        self, batch: Batch
-    ) -> tuple[Tensor, Tensor, list[Tensor]]:
-        """Adds to the batch the ends of walks from its first nodes, which
-        stand in for their rows of :math:`W`.
-        """
-        roots = batch.nodes[: self.recipe.num_rows or WALK_ROWS]
-        parts = [batch.nodes]
-        for view, order in self.views:
-            at = roots.repeat_interleave(WALKS_PER_ROW)
-            for _ in range(order):
-                at = view.step(at, batch.sampling)
-            parts.append(at)
-        nodes, device = torch.cat(parts), self.network.device
-
-        ends = torch.arange(len(batch.nodes), len(nodes), device=device)
-        proximities = torch.zeros(
-            len(self.views), len(roots), len(nodes), device=device
-        )
-        proximities.scatter_(
-            2, ends.view(-1, len(roots), WALKS_PER_ROW), 1 / WALKS_PER_ROW
-        )
-        return (
-            nodes,
-            torch.arange(len(roots), device=device),
-            list(proximities),
+    def _walks(self, batch: Batch) -> Tensor:
+        """Deals the batch out to the views, as roots of ``[V, n, 8]`` walks."""
+        size, count = len(batch.nodes), len(self.views)
+        turn = torch.arange(size + -size % count, device=batch.nodes.device)
+        shares = batch.nodes[turn % size].view(count, -1)
+        return torch.stack(
+            [
+                view.walks(roots, batch.sampling)
+                for view, roots in zip(self.views, shares, strict=True)
+            ]
         )
 
 
-def error_metric(target: Tensor) -> Tensor:
-    """Makes errors count more on strong axes, or the many weak ones would use
-    up the model.
+def spare_shares(modality: EncodedModality) -> list[float]:
+    """For each block, the share of its values that a row can do without. A bag
+    must keep a word, and measurements can spare none.
     """
-    value, vector = torch.linalg.eigh((target.t() @ target).double())
-    return (vector * value.abs() ** 0.25).float()
-
-
-def loss_terms(
-    model: CoCoMG,
-    z: Tensor,
-    proximities: Sequence[Matrix],
-    anchors: Tensor | None,
-    target: Tensor | None,
-    metric: Tensor | None,
-    recipe: CoCoMGRecipe,
-) -> dict[str, Tensor]:
-    """Weighs the terms as the recipe says. The target is that of the first
-    rows.
-    """
-    terms = {}
-    if recipe.alpha or recipe.beta:
-        terms = model.loss(
-            z.expand(len(proximities), -1, -1), proximities, recipe.tau, anchors
-        )
-        terms['local'] = recipe.alpha * terms['local']
-        terms['consistency'] = recipe.beta * terms['consistency']
-        terms['decorrelation'] = (
-            recipe.beta * recipe.gamma * terms['decorrelation']
-        )
-    if target is not None and metric is not None:
-        fused = model.fuse(z[:, : len(target)].float())
-        cosine = F.cosine_similarity(fused @ metric, target @ metric)
-        terms['guide'] = recipe.guide * (1 - cosine.mean())
-    return terms
+    blocks = zip(
+        modality.encoder.blocks, modality.values_per_row(), strict=True
+    )
+    spare = (
+        {'bag': max(n - 1, 0), 'embedding': n / COLUMNS_PER_WORD}.get(kind, 0)
+        for kind, n in blocks
+    )
+    return [words / (words + SPARE_WORDS) for words in spare]

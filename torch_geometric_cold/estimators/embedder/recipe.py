@@ -1,56 +1,69 @@
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+
+from torch import Tensor
 
 from torch_geometric_cold.training.recipe import Recipe
 from torch_geometric_cold.utils import require_choice
 
+#: The default's tau is the number of nodes in this unit, from 1 to a bound. A
+#: high one separates many small communities, and on few nodes memorises them.
+NODES_PER_TAU, MAX_TAU = 4000, 6.0
+
 
 @dataclass(frozen=True, kw_only=True)
 class CoCoMGRecipe(Recipe):
-    r"""How the embedder trains. For :math:`V` views and a consensus target
-    :math:`t`, the loss is
+    r"""How the embedder trains. The loss is the paper's,
 
     .. math::
         \alpha \, \text{local} + \beta \, (\text{consistency} + \gamma \,
-        \text{decorrelation}) + \text{guide} \cdot (1 - \cos(z, t)).
+        \text{decorrelation}).
 
     It also has the settings of :class:`Recipe`.
 
     Args:
         channels: The width of each layer. The last is the embedding's.
+        shared_encoder: Whether one encoder serves all views. In the paper each
+            has its own.
+        num_neighbors: Adds a view that joins each node to this many of its
+            nearest by features. It needs a shared encoder.
         dropout: The dropout rate on the features. By default it grows with the
             number of words, or of an embedding's columns, that a row can spare.
-        norm: Whether to normalise the hidden layers and the embeddings.
+        norm: Whether to normalise the hidden layers and the embeddings, and to
+            turn those onto their principal axes. The paper does not.
         sum_bags_to_one: Whether a bag of words is divided by its sum, as in the
             paper, and not encoded.
-        guide: The weight of the consensus target.
-        alpha: The weight of the paper's local term.
-        beta: The weight of its two correlation terms. With either of these,
-            each view gets an encoder of its own.
+        alpha: The weight of the local term.
+        beta: The weight of the two correlation terms.
         gamma: The weight of decorrelation within those.
-        tau: The local term's inverse temperature.
+        guide: The weight of a further term, one less the cosine with the
+            :class:`~torch_geometric_cold.transforms.ConsensusTarget`. A warm
+            start takes the earlier embeddings instead, at 0.3 if this is zero.
+        tau: The local term's inverse temperature. By default it grows with the
+            number of nodes, and the steps with its square root.
         order: The power of :math:`\hat{A}` that gives :math:`W`.
         proximity: ``'walks'`` samples :math:`W` in mini-batches, and
             ``'exact'`` forms it and encodes every node in each step.
-        num_rows: The rows of :math:`W` that a step samples. By default 32 for
-            walks, and all for the exact loss.
+        num_rows: The rows of :math:`W` that a step samples. By default
+            :obj:`batch_size` for walks, and all for the exact loss.
     """
 
     channels: Sequence[int] = (256, 64)
+    shared_encoder: bool = True
+    num_neighbors: int = field(default=15, metadata={'least': 0})
     dropout: float | None = None
     norm: bool = True
     sum_bags_to_one: bool = False
-    guide: float = 1.0
-    alpha: float = 0.0
-    beta: float = 0.0
-    gamma: float = 0.1
-    tau: float = 1.0
+    alpha: float = 1.0
+    beta: float = 0.8
+    gamma: float = 3.0
+    guide: float = 0.0
+    tau: float | None = None
     order: int = 2
     proximity: str = 'walks'
     num_rows: int | None = None
-    batch_size: int | None = 512
-    steps: int = 600
-    min_epochs: int = 4
+    batch_size: int | None = 256
+    steps: int = 350
     modality_dropout: float = 0.15
 
     def __post_init__(self) -> None:
@@ -60,6 +73,8 @@ class CoCoMGRecipe(Recipe):
             raise ValueError(
                 "One of 'guide', 'alpha' and 'beta' must be above zero"
             )
+        if self.num_neighbors and not self.shared_encoder:
+            raise ValueError("'num_neighbors' needs 'shared_encoder=True'")
         channels = (
             [self.channels] if isinstance(self.channels, int) else self.channels
         )
@@ -69,16 +84,41 @@ class CoCoMGRecipe(Recipe):
     def is_wide(self) -> bool:
         return self.proximity == 'exact'
 
+    def sized(self, num_nodes: int) -> 'CoCoMGRecipe':
+        """Settles the batch, and tau with the steps, for some warm nodes."""
+        batch_size = self.num_rows or self.batch_size
+        recipe = replace(
+            self, batch_size=num_nodes if self.is_wide else batch_size
+        )
+        if self.tau is not None:
+            return recipe
+        tau = min(max(num_nodes / NODES_PER_TAU, 1.0), MAX_TAU)
+        steps = round(self.steps * tau**0.5)
+        return replace(recipe, tau=tau, steps=steps)
+
+    def weigh(self, terms: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Leaves out the terms that do not count."""
+        weights = {
+            'local': self.alpha,
+            'consistency': self.beta,
+            'decorrelation': self.beta * self.gamma,
+            'guide': self.guide,
+        }
+        return {k: w * terms[k] for k, w in weights.items() if w}
+
 
 # The settings in the authors' code.
 _ACM = CoCoMGRecipe(
     channels=(256, 256, 128, 128),
+    shared_encoder=False,
+    num_neighbors=0,
     dropout=0.5,
     norm=False,
     sum_bags_to_one=True,
-    guide=0.0,
     alpha=5.0,
     beta=1.0,
+    gamma=0.1,
+    tau=1.0,
     order=3,
     proximity='exact',
     epochs=200,
