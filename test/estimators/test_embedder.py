@@ -189,7 +189,7 @@ def test_the_ends_of_walks_are_at_most_the_order_apart(order):
 
 
 @pytest.mark.parametrize(
-    'count, tau, steps', [(100, 1, 350), (16_000, 4, 700), (10**6, 6, 857)]
+    'count, tau, steps', [(100, 1, 300), (16_000, 4, 756), (10**6, 6, 991)]
 )
 def test_tau_and_the_steps_grow_with_the_graph(count, tau, steps):
     recipe = CoCoMGRecipe().sized(count)

@@ -179,8 +179,8 @@ class CoCoMG(torch.nn.Module):
         ]
         terms = _terms(z, local)
         if len(z) == 1:
-            ends = z[0].index_select(0, walks.flatten())
-            ends = ends.view(-1, walks.size(2), z.size(2)).transpose(0, 1)
+            some = walks.flatten(0, 1).t()[::2]  # At half the cost of all.
+            ends = z[0].index_select(0, some.flatten()).unflatten(0, some.shape)
             pairs = math.comb(len(ends), 2)
             terms['consistency'] = correlation_loss(ends)[0] / pairs
         return terms

@@ -40,7 +40,7 @@ class CoCoMGRecipe(Recipe):
             :class:`~torch_geometric_cold.transforms.ConsensusTarget`. A warm
             start takes the earlier embeddings instead, at 0.3 if this is zero.
         tau: The local term's inverse temperature. By default it grows with the
-            number of nodes, and the steps with its square root.
+            number of nodes, and the steps with it.
         order: The power of :math:`\hat{A}` that gives :math:`W`.
         proximity: ``'walks'`` samples :math:`W` in mini-batches, and
             ``'exact'`` forms it and encodes every node in each step.
@@ -63,7 +63,7 @@ class CoCoMGRecipe(Recipe):
     proximity: str = 'walks'
     num_rows: int | None = None
     batch_size: int | None = 256
-    steps: int = 350
+    steps: int = 300
     modality_dropout: float = 0.15
 
     def __post_init__(self) -> None:
@@ -93,7 +93,7 @@ class CoCoMGRecipe(Recipe):
         if self.tau is not None:
             return recipe
         tau = min(max(num_nodes / NODES_PER_TAU, 1.0), MAX_TAU)
-        steps = round(self.steps * tau**0.5)
+        steps = round(self.steps * tau ** (2 / 3))
         return replace(recipe, tau=tau, steps=steps)
 
     def weigh(self, terms: dict[str, Tensor]) -> dict[str, Tensor]:
