@@ -118,6 +118,17 @@ def test_an_added_view_costs_little(added):
     assert after > before - 0.02 and after > plain
 
 
+def test_a_view_that_restates_a_column_and_tells_more_is_kept():
+    y, flag = torch.arange(2000) % 4, torch.arange(2000) // 4 % 2
+    x = torch.cat([torch.randn(2000, 8) + torch.eye(8)[y], flag[:, None]], 1)
+    pairs = torch.randint(250, (2, 10_000)) * 8 + torch.arange(10_000) % 8
+    data = Data(x=x, edge_index=pairs, edge_type=torch.zeros(10_000).long())
+    only_flag = torch.randint(1000, (2, 10_000)) * 2 + torch.arange(10_000) % 2
+    only_flag = flag.argsort(stable=True).view(2, -1).t().flatten()[only_flag]
+    model = quick(ColdStartEmbedder).fit(with_view(data, only_flag))
+    assert list(model.trust_.values()) == [1, 0]
+
+
 def test_the_first_columns_matter_most():
     data = whole_graph(1500, modalities={'x': 100})
     z = ColdStartEmbedder(0).fit_transform(data)
@@ -170,7 +181,12 @@ def test_each_setting_changes_the_default(setting):
 
 @pytest.mark.parametrize(
     'setting',
-    [{'tau': 2, 'alpha': 0}, {'order': 3, 'alpha': 0}, {'gamma': 1, 'beta': 0}],
+    [
+        {'tau': 2, 'alpha': 0},
+        {'order': 3, 'alpha': 0, 'proximity': 'exact'},
+        {'gamma': 1, 'beta': 0},
+        {'beta': 1, 'gamma': 0, 'proximity': 'exact'},
+    ],
 )
 def test_a_setting_without_effect_is_refused(setting):
     with pytest.raises(ValueError, match="'{}' has no.*'{}'".format(*setting)):

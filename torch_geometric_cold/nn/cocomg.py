@@ -60,6 +60,8 @@ class CoCoMG(torch.nn.Module):
             num_views=num_views,
             channels=min(self.channels, default=0),
         )
+        if norm:  # Which would leave nothing of a single unit.
+            require_at_least(2, channels=min(self.channels[:-1], default=2))
         require_share(dropout=dropout)
         self.in_channels = in_channels
         self.num_views = num_views

@@ -38,7 +38,7 @@ def local_structure_loss(
             f"'proximity' must have shape {[len(rows), len(z)]} "
             f"(got {list(proximity.shape)})"
         )
-    _check_tau(tau)
+    check_tau(tau)
     return _LocalLoss.apply(
         F.normalize(_exact(z), eps=1e-6), as_matrix(proximity), rows, tau
     )
@@ -91,7 +91,7 @@ def sampled_local_loss(
         walks: Rows of :obj:`z`, ``[n, K]``: the ends of walks from one root.
         negatives: The rows :math:`j` of the denominator, a random sample.
     """
-    _check_tau(tau)
+    check_tau(tau)
     unit = F.normalize(_exact(z), eps=1e-6)
     scores = _exact(linear(unit, tau * unit.index_select(0, negatives)))
     scores = scores.scatter(0, negatives[None], 0.0)  # The zero diagonal.
@@ -139,7 +139,7 @@ def teaching_loss(log_prob: Tensor, target: Tensor) -> Tensor:
     return F.kl_div(log_prob, target.detach(), reduction='batchmean')
 
 
-def _check_tau(tau: float) -> None:
+def check_tau(tau: float) -> None:
     if not 0 < tau <= 40:
         raise ValueError(f"'tau' must lie in (0, 40] (got {tau})")
 

@@ -3,7 +3,6 @@ analysis (CCA; Hotelling 1936).
 """
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -22,7 +21,7 @@ COMPONENTS = 128
 DAMPING = 0.1
 #: A view is judged on so many nodes, and so many neighbours of each.
 NODES, NEIGHBORS = 6000, 8
-#: A view whose neighbours tell a feature this well was made from that feature.
+#: A view whose neighbours tell a feature this well restates that feature.
 RESTATES = 0.95
 
 
@@ -58,26 +57,14 @@ def consensus(
     return F.pad(F.normalize(target), (0, width - target.size(1)))
 
 
-class Prediction(NamedTuple):
-    """How well held-out nodes' features predict their neighbours in a view."""
-
-    #: Twice the ROC AUC less one, less two standard errors, and at least zero.
-    skill: float
-    #: The first canonical correlation.
-    correlation: float
-
-    @property
-    def teaches(self) -> bool:
-        return self.skill > 0 and self.correlation < RESTATES
-
-
 def edge_prediction(
     modalities: Sequence[EncodedModality],
     views: Mapping[str, View],
     generator: Generator,
-) -> dict[str, Prediction]:
+) -> dict[str, float]:
     """Fits CCA on half of the nodes, and scores how it tells each other node's
-    neighbours from someone else's.
+    neighbours from someone else's: twice the ROC AUC less one, less two
+    standard errors, and at least zero.
     """
     device = modalities[0].missing.device
     sample = torch.randperm(len(modalities[0]), generator=generator)[:NODES]
@@ -86,12 +73,12 @@ def edge_prediction(
     basis = principal_basis(rows, min(COMPONENTS, rows.shape[1]), generator)
     own = rows @ basis
 
-    def predict(view: View) -> Prediction:
+    def predict(view: View) -> float:
         ends = view.step(sample.repeat(NEIGHBORS), walker).view(NEIGHBORS, -1)
         moved = ends != sample
         linked = moved.any(0).nonzero()[:, 0]
         if (size := len(linked) // 2) < 2:
-            return Prediction(0.0, 0.0)
+            return 0.0
         nodes, ends = ends[:, linked].unique(return_inverse=True)
         table = read_rows(modalities, nodes).joined() @ basis
         share = F.normalize(moved[:, linked].float(), 1, 0)
@@ -101,12 +88,14 @@ def edge_prediction(
         x, y = (z - z.mean(0) for z in (own[linked], near))
         left, right = canonical_axes(x[size:], y[size:])
         x, y = x[:size] @ left, y[:size] @ right
-        correlation = F.cosine_similarity(x[:, 0], y[:, 0], dim=0)
+        if F.cosine_similarity(x[:, 0], y[:, 0], dim=0) >= RESTATES:
+            # That someone is then alike in the feature, and only more counts.
+            order = y[:, 0].argsort()
+            x, y = x[order], y[order]
         cosine = [F.cosine_similarity(x, y.roll(by, 0)) for by in (0, 1)]
         auc = roc_auc_score(
             torch.arange(2 * size) < size, torch.cat(cosine).cpu()
         )
-        skill = 2 * float(auc) - 1 - 2 * (2 / 3 / size) ** 0.5
-        return Prediction(max(skill, 0.0), float(correlation))
+        return max(2 * float(auc) - 1 - 2 * (2 / 3 / size) ** 0.5, 0.0)
 
     return {name: predict(view) for name, view in views.items()}

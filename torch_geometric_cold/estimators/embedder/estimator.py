@@ -37,9 +37,7 @@ MAX_ROOTS = 200_000
 #: Under `use_edges`, the most that neighbours weigh beside a node.
 NEIGHBOR_WEIGHT = 4.0
 #: How hard a warm start holds embeddings to the earlier ones, by default.
-HOLD = 0.3
-#: The arguments that act only through a term of the loss, and its weight.
-NEEDS_WEIGHT = {'tau': 'alpha', 'order': 'alpha', 'gamma': 'beta'}
+HOLD = 0.5
 
 
 class ColdStartEmbedder(ColdStartEstimator):
@@ -144,21 +142,16 @@ class ColdStartEmbedder(ColdStartEstimator):
         tags.transformer_tags = TransformerTags(preserves_dtype=['float32'])
         return tags
 
-    def _resolve_recipe(self) -> CoCoMGRecipe:
-        recipe = super()._resolve_recipe()
-        for name, weight in NEEDS_WEIGHT.items():
-            if getattr(self, name) is not None and not getattr(recipe, weight):
-                raise ValueError(
-                    f"'{name}' has no effect while '{weight}' is zero"
-                )
-        return recipe
+    def _refuse_idle_arguments(self, job: Job) -> None:
+        idle = job.recipe.idle_settings()
+        if job.graph.is_proximity and not job.recipe.num_neighbors:
+            idle['order'] = "the graph is already a proximity"
+        for name, reason in idle.items():
+            if getattr(self, name) is not None:
+                raise ValueError(f"'{name}' has no effect, since {reason}")
 
     def _prepare(self, job: Job) -> Prepared:
-        if job.graph.is_proximity and self.order is not None:
-            raise ValueError(
-                "'order' has no effect on a graph that is already a proximity. "
-                "Pass it to 'HighOrderProximity'"
-            )
+        self._refuse_idle_arguments(job)
         generator = job.runtime.generator(PREPARE)
         warm = Subgraph(job.graph, ~job.cold, job.recipe.normalize_edges)
         recipe, network = (
@@ -181,18 +174,16 @@ class ColdStartEmbedder(ColdStartEstimator):
             )
 
         predicted = edge_prediction(own, warm.views, generator)
-        best = max(each.skill for each in predicted.values()) or 1.0
+        best = max(predicted.values()) or 1.0
         views, weights = list(predicted), dict.fromkeys(predicted, 1.0)
         if neighbors.numel() > 0:  # So features say something of a node.
-            views = [name for name in views if predicted[name].teaches] or views
+            views = [name for name in views if predicted[name] > 0] or views
             spare = max(share for m in own for share in spare_shares(m))
             # Neighbours count for more where a node has few features itself.
             most = NEIGHBOR_WEIGHT * (1 - spare) ** 2
-            weights = {
-                name: most * each.skill * (name in views)
-                for name, each in predicted.items()
-            }
-        network.neighbor_weights = weights
+            weights = {name: most * skill for name, skill in predicted.items()}
+        # A warm start keeps its own, since a small batch cannot tell them.
+        network.neighbor_weights = network.neighbor_weights or weights
         return Prepared(
             network,
             warm,
@@ -205,9 +196,7 @@ class ColdStartEmbedder(ColdStartEstimator):
                 'neighbors': neighbors,
                 'views': views,
             },
-            fitted={
-                'trust_': {k: v.skill / best for k, v in predicted.items()}
-            },
+            fitted={'trust_': {k: v / best for k, v in predicted.items()}},
         )
 
     def _objective(self, job: Job, prepared: Prepared) -> EmbedderObjective:

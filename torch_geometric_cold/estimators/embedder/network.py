@@ -60,15 +60,14 @@ class EmbedderNetwork(Network):
 
     @torch.no_grad()
     def sort_outputs(self, rows: Rows) -> None:
-        """Turns the embedding onto its principal axes for some rows."""
-        z, model = self(rows), self.model
-        z = (z - z.mean(0)).double()
-        axes = torch.linalg.eigh(z.t() @ z)[1].flip(1).float()
+        """Orders the embedding's columns by their variance on some rows."""
+        variance, model = self(rows).var(0, correction=0), self.model
+        order = variance.argsort(descending=True, stable=True)
         for weight in (
             *(list(model.weights)[-1:] or model.inputs),
             model.biases[-1],
         ):
-            weight.copy_(weight @ axes)
+            weight.copy_(weight[..., order])
 
     def extended(
         self, warm: Subgraph, generator: Generator

@@ -3,6 +3,7 @@ from dataclasses import dataclass, field, replace
 
 from torch import Tensor
 
+from torch_geometric_cold.nn.losses import check_tau
 from torch_geometric_cold.training.recipe import Recipe
 from torch_geometric_cold.utils import require_choice
 
@@ -30,7 +31,7 @@ class CoCoMGRecipe(Recipe):
         dropout: The dropout rate on the features. By default it grows with the
             number of words, or of an embedding's columns, that a row can spare.
         norm: Whether to normalise the hidden layers and the embeddings, and to
-            turn those onto their principal axes. The paper does not.
+            sort those by their variance. The paper does not.
         sum_bags_to_one: Whether a bag of words is divided by its sum, as in the
             paper, and not encoded.
         alpha: The weight of the local term.
@@ -38,7 +39,7 @@ class CoCoMGRecipe(Recipe):
         gamma: The weight of decorrelation within those.
         guide: The weight of a further term, one less the cosine with the
             :class:`~torch_geometric_cold.transforms.ConsensusTarget`. A warm
-            start takes the earlier embeddings instead, at 0.3 if this is zero.
+            start takes the earlier embeddings instead, at 0.5 if this is zero.
         tau: The local term's inverse temperature. By default it grows with the
             number of nodes, and the steps with it.
         order: The power of :math:`\hat{A}` that gives :math:`W`.
@@ -73,6 +74,8 @@ class CoCoMGRecipe(Recipe):
             raise ValueError(
                 "One of 'guide', 'alpha' and 'beta' must be above zero"
             )
+        if self.tau is not None:
+            check_tau(self.tau)
         if self.num_neighbors and not self.shared_encoder:
             raise ValueError("'num_neighbors' needs 'shared_encoder=True'")
         channels = (
@@ -95,6 +98,19 @@ class CoCoMGRecipe(Recipe):
         tau = min(max(num_nodes / NODES_PER_TAU, 1.0), MAX_TAU)
         steps = round(self.steps * tau ** (2 / 3))
         return replace(recipe, tau=tau, steps=steps)
+
+    def idle_settings(self) -> dict[str, str]:
+        """The settings that cannot change a fit, each with the reason."""
+        idle, exact = {}, self.proximity == 'exact'
+        if not self.alpha:
+            idle['tau'] = "'alpha' is zero"
+            if exact:
+                idle['order'] = idle['num_rows'] = idle['tau']
+        if not self.beta:
+            idle['gamma'] = "'beta' is zero"
+        elif exact and self.shared_encoder and not self.gamma:
+            idle['beta'] = "'gamma' is zero, and one encoder serves all views"
+        return idle
 
     def weigh(self, terms: dict[str, Tensor]) -> dict[str, Tensor]:
         """Leaves out the terms that do not count."""
