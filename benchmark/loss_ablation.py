@@ -15,7 +15,7 @@ METHODS = {
     'default, no correlation': {'beta': 0},
     'default, no local term': {'alpha': 0},
     'paper': PAPER,
-    'paper, no local term': PAPER | {'alpha': 0},
+    'paper, no local term': {'recipe': 'paper', 'alpha': 0},
     'paper, no correlation': PAPER | {'beta': 0},
 }
 

@@ -9,7 +9,7 @@ def measure(run: Run) -> dict[str, float]:
     data = labelled_graph(run)
     settings = PAPER | {'order': run.value}
     if run.method == 'paper, unnormalised':
-        data = HighOrderProximity(run.value)(data)
+        data, settings = HighOrderProximity(run.value)(data), PAPER
     return embedding_scores(embed(run, data, **settings), data)
 
 
