@@ -154,10 +154,8 @@ class ColdStartEmbedder(ColdStartEstimator):
         self._refuse_idle_arguments(job)
         generator = job.runtime.generator(PREPARE)
         warm = Subgraph(job.graph, ~job.cold, job.recipe.normalize_edges)
-        recipe, network = (
-            job.recipe.sized(warm.num_nodes),
-            self._start(job, warm),
-        )
+        recipe = job.recipe.sized(warm.num_nodes)
+        network = self._start(job, warm)
         modalities = network.read_warm(warm)
         network.mark_rare(modalities, job.earlier)
         nodes = torch.arange(warm.num_nodes, device=warm.device)
