@@ -1,4 +1,4 @@
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,7 +9,6 @@ from torch import Tensor
 from torch_geometric.index import index2ptr
 
 from torch_geometric_cold.utils.memory import (
-    blocks,
     empty,
     gather,
     move,
@@ -153,12 +152,6 @@ class SparseMatrix:
                 value, 'sum', offsets=self.ptr, unsafe=True
             )
         return value.new_zeros(len(self)).index_add_(0, self.row, value)
-
-    def row_blocks(self) -> Iterator[tuple[slice, 'SparseMatrix']]:
-        for rows in blocks(
-            len(self), len(self.col) // max(len(self), 1), 2**20
-        ):
-            yield rows, self[rows]
 
     def select_columns(self, place: Tensor, width: int) -> 'SparseMatrix':
         """Moves each entry to the column :obj:`place`, or drops it at -1."""

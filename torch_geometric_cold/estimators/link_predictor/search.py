@@ -122,7 +122,7 @@ def _scale(x: BlockMatrix) -> float:
     """Weighs a modality by how rarely two rows are alike in it by chance. A
     shared title then counts for more than a similar price.
     """
-    x = _unit_rows(x[slice(0, min(len(x), 200))], [1.0] * len(x.blocks))
+    x = x[slice(0, min(len(x), 200))].unit_rows()
     cosines = x @ x.transposed_product(torch.eye(len(x), device=x.device))
     cosines.fill_diagonal_(0.0)
     return float(cosines.std(correction=0).clamp(min=0.02) ** -0.5)
@@ -130,13 +130,6 @@ def _scale(x: BlockMatrix) -> float:
 
 def _unit_rows(x: BlockMatrix, scales: Sequence[Any]) -> BlockMatrix:
     pairs = zip(x.blocks, scales, strict=True)
-    x = BlockMatrix(
+    return BlockMatrix(
         [map_values(block, partial(torch.mul, scale)) for block, scale in pairs]
-    )
-    squares = [
-        block.square().sum(1)
-        if isinstance(block, Tensor)
-        else block.sum_rows(block.value**2)
-        for block in x.blocks
-    ]
-    return x.scale_rows(torch.stack(squares).sum(0).clamp(min=1e-12).rsqrt())
+    ).unit_rows()
