@@ -154,6 +154,7 @@ def test_the_kept_weights_are_the_running_mean():
 def test_a_long_warm_up_neither_fills_a_short_fit_nor_ends_one_early():
     assert PAPER.schedule(5120).warmup_steps == 300
     assert replace(PAPER, epochs=6).schedule(5120).warmup_steps == 30
+    assert PAPER.min_steps == 100
 
     data = small_graph()
     frozen = replace(PAPER, hidden_channels=8, lr=0.0, patience=2, min_steps=9)

@@ -160,6 +160,19 @@ def test_format_2_reads_raw_rows_and_graphs_as_it_did(tmp_path):
     model.set_params(warm_start=True).fit(anew)
 
 
+@pytest.mark.parametrize('alpha, shared', [(0.0, True), (5.0, False)])
+def test_an_embedders_own_recipe_of_format_2_keeps_its_encoders(
+    alpha, shared, tmp_path
+):
+    folder = ROOT / 'test' / 'estimators' / 'format_2'
+    content = torch.load(folder / 'ColdStartEmbedder.pt')
+    header = json.loads(content['header'])
+    header['params']['recipe'] = {'alpha': alpha, 'beta': 0.0, 'guide': 1.0}
+    torch.save(content | {'header': json.dumps(header)}, tmp_path / 'own.pt')
+    recipe = ColdStartEmbedder.load(tmp_path / 'own.pt').recipe
+    assert (recipe.shared_encoder, recipe.num_neighbors) == (shared, 0)
+
+
 def test_numpy_settings_survive(kind, tmp_path):
     quick(kind, seed=np.int64(3), lr=np.float32(0.5), epochs=np.int32(1)).fit(
         small_graph()
