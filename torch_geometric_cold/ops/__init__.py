@@ -3,6 +3,7 @@
 from .block_matrix import BlockMatrix
 from .dense import grouped_linear, linear
 from .linalg import orthonormalize, principal_basis, whitener
+from .pooling import link_means, strongest, summed_entries
 from .proximity import proximity
 from .rewire import rewire
 from .sparse import (
@@ -29,6 +30,7 @@ __all__ = [
     'hop_mass',
     'hop_means',
     'linear',
+    'link_means',
     'map_values',
     'mean_over',
     'normalize_path',
@@ -37,6 +39,8 @@ __all__ = [
     'proximity',
     'rewire',
     'stored_values',
+    'strongest',
+    'summed_entries',
     'symmetrize',
     'take_rows',
     'to_dense',

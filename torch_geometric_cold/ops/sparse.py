@@ -67,8 +67,7 @@ class Edges(NamedTuple):
 @dataclass(eq=False)
 class SparseMatrix:
     """A CSR matrix that multiplies through :func:`embedding_bag`, which on
-    CPU beats the products of both torch and torch-sparse. Entries may repeat,
-    and only the dense operand gets a gradient.
+    CPU beats the products of both torch and torch-sparse. Entries may repeat.
     """
 
     ptr: Tensor
@@ -200,10 +199,16 @@ class SparseMatrix:
         return out
 
     def __matmul__(self, dense: Tensor) -> Tensor:
-        if dense.requires_grad and torch.is_grad_enabled():
+        learns_values = self.value.requires_grad and torch.is_grad_enabled()
+        if (
+            dense.requires_grad
+            and torch.is_grad_enabled()
+            and not learns_values
+        ):
             return _Product.apply(self, dense)
-        col, table = self.col, dense.detach()
-        if (spacing := row_spacing(table)) > 1:  # Read the rows where they lie.
+        col, table = self.col, dense if learns_values else dense.detach()
+        # Read the rows where they lie.
+        if not learns_values and (spacing := row_spacing(table)) > 1:
             height, width = table.shape
             table = table.as_strided(
                 ((height - 1) * spacing + 1, width), (width, 1)

@@ -48,7 +48,7 @@ def _is_symmetric(edges: Edges) -> bool:
         # The term changes sign with the direction, and overflow wraps.
         term = scramble(source * target + source + target).mul_(source - target)
         if edges.weight is not None:
-            term *= edges.weight[part].float().view(torch.int32)
+            term *= edges.weight[part].detach().float().view(torch.int32)
         total += term.sum()
     return not bool(total)
 
@@ -57,4 +57,5 @@ def _unit_mean(edges: Edges) -> Edges:
     if edges.weight is None or not bool(edges.weight.any()):
         return edges
     mean = edges.weight.sum(dtype=torch.float64) / edges.weight.count_nonzero()
-    return edges._replace(weight=(edges.weight / mean).float())
+    # Through the unit, an explainer would find that every edge counts.
+    return edges._replace(weight=(edges.weight / mean.detach()).float())

@@ -1,5 +1,5 @@
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 
 import torch
 from torch import Generator, Tensor
@@ -41,13 +41,11 @@ class View:
 
         # Path counts outgrow float32 on long paths through hubs.
         first, *rest = path
-        degree = first.target.bincount(
-            None if first.weight is None else first.weight.double(),
-            first.size[1],
-        ).double()
+        weight = None if first.weight is None else first.weight.double()
+        degree = _sum_by_target(first, weight)
         for edges, value in zip(rest, values[1:], strict=True):
             value = value * degree.index_select(0, edges.source)
-            degree = edges.target.bincount(value, edges.size[1]).double()
+            degree = _sum_by_target(edges, value)
 
         # A path that mirrors itself returns to every node that it leaves.
         added = degree == 0
@@ -56,7 +54,7 @@ class View:
             added = torch.ones_like(added)
             added[source[nonzero_positions(source == target)]] = False
 
-        scale = (degree + added).rsqrt().nan_to_num_(posinf=0.0).to(dtype)
+        scale = (degree + added).rsqrt().nan_to_num(posinf=0.0).to(dtype)
         if not normalize:
             scale, added = torch.ones_like(scale), torch.zeros_like(added)
         values[0] = scale.index_select(0, path[0].source).mul_(values[0])
@@ -70,6 +68,8 @@ class View:
         ]
 
     def __matmul__(self, x: Tensor) -> Tensor:
+        if x.requires_grad or self.loop.requires_grad:  # Which `out=` refuses.
+            return self.loop * x + reduce(lambda y, a: a @ y, self.factors, x)
         return self.multiply(x, empty(x.shape, x.dtype, x.device))
 
     def multiply(self, x: Tensor, out: Tensor) -> Tensor:
@@ -192,6 +192,14 @@ class View:
             at = factor.col[entry.clamp_(max=len(factor.col) - 1)]
         moves = draws[-1] * (mass[nodes] + self.loop[nodes, 0]) < mass[nodes]
         return torch.where(moves, at, nodes)
+
+
+def _sum_by_target(edges: Edges, weight: Tensor | None) -> Tensor:
+    if weight is not None and weight.requires_grad:
+        return weight.new_zeros(edges.size[1]).index_add(
+            0, edges.target, weight
+        )
+    return edges.target.bincount(weight, edges.size[1]).double()
 
 
 def _renumber(ids: Tensor, size: int) -> tuple[Tensor, Tensor]:

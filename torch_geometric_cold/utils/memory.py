@@ -108,7 +108,7 @@ def empty(
 def nonzero_positions(x: Tensor) -> Tensor:
     if x.device.type != 'cpu' or x.dtype == torch.bfloat16:
         return x.nonzero()[:, 0]
-    array = x.numpy()  # Likewise, and NumPy scans a mask far quicker.
+    array = x.detach().numpy()  # Likewise, and NumPy scans a mask far quicker.
     if x.dtype == torch.bool:
         return torch.from_numpy(np.flatnonzero(array))
     # Skipping eight zeros at a time halves the scan of a bag of words.
@@ -135,6 +135,8 @@ def move_all(content: Any, device: torch.device | str) -> Any:
 
 def gather(values: Tensor, index: Tensor, out: Tensor | None = None) -> Tensor:
     """Unlike :func:`torch.index_select` on a vector, this uses every thread."""
+    if values.requires_grad:
+        return values.take(index)
     out = (
         empty(index.shape, values.dtype, values.device) if out is None else out
     )
