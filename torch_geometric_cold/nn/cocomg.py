@@ -1,5 +1,5 @@
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
 from torch.nn import ParameterList
+from torch.nn.parameter import is_lazy
 
 from torch_geometric_cold.ops import (
     BlockMatrix,
@@ -17,7 +18,7 @@ from torch_geometric_cold.ops import (
 )
 from torch_geometric_cold.utils import dropout, require_at_least, require_share
 
-from .init import empty, glorot
+from .init import empty, glorot, materialize_on_load
 from .losses import correlation_loss, local_structure_loss, sampled_local_loss
 
 
@@ -33,7 +34,8 @@ class CoCoMG(torch.nn.Module):
     be embedded.
 
     Args:
-        in_channels: The width of the features.
+        in_channels: The width of the features, or -1 to take it from the
+            first call.
         channels: The width of each layer. The last is the embedding's.
         num_views: The number :math:`V` of encoders. A single one may serve
             any number of views.
@@ -56,7 +58,7 @@ class CoCoMG(torch.nn.Module):
         )
         require_at_least(
             1,
-            in_channels=in_channels,
+            in_channels=1 if in_channels == -1 else in_channels,
             num_views=num_views,
             channels=min(self.channels, default=0),
         )
@@ -76,6 +78,7 @@ class CoCoMG(torch.nn.Module):
         self.biases = ParameterList(
             empty(num_views, 1, width) for width in self.channels
         )
+        self.register_load_state_dict_pre_hook(materialize_on_load)
         self.reset_parameters()
 
     def reset_parameters(self, generator: Generator | None = None) -> None:
@@ -94,6 +97,14 @@ class CoCoMG(torch.nn.Module):
             x: Features ``[N, in_channels]``, dense or sparse.
             generator: The source of dropout, if not torch's global one.
         """
+        if isinstance(x, Mapping) or isinstance(generator, Tensor | Mapping):
+            raise TypeError(
+                "CoCoMG takes one matrix and no edges, which enter through its "
+                "loss. Call 'model.embed(x)', or a fitted estimator's "
+                "'to_module()' for PyG's usual form"
+            )
+        if self.in_channels == -1:
+            self._materialize(x.shape[-1])
         if len(x.shape) != 2 or x.shape[1] != self.in_channels:
             raise ValueError(
                 f"'x' must have shape [nodes, {self.in_channels}]"
@@ -119,6 +130,13 @@ class CoCoMG(torch.nn.Module):
                 )
             ]
         return torch.stack(zs)
+
+    @torch.compiler.disable
+    def _materialize(self, width: int) -> None:
+        for weight in filter(is_lazy, self.inputs):
+            weight.materialize((width, self.channels[0]))
+            glorot(weight, None)
+        self.in_channels = len(self.inputs[0])
 
     @torch.compiler.disable  # The compiler cannot trace sparse tensors.
     def _block_inputs(

@@ -41,6 +41,14 @@ class MixtureOfExperts(torch.nn.Module):
         self.norm_bias = empty(stack, out_channels)
         self.reset_parameters()
 
+    def materialize(self, in_channels: int) -> None:
+        """Completes a layer that was made with :obj:`in_channels=-1`."""
+        stack, out_channels = self.in_bias.shape
+        self.gate.materialize((in_channels, self.num_experts))
+        self.in_weight.materialize((stack, in_channels, out_channels))
+        for weight in (self.gate, self.in_weight):
+            glorot(weight, None)
+
     def reset_parameters(self, generator: Generator | None = None) -> None:
         for weight in (
             self.gate,

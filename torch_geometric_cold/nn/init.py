@@ -1,16 +1,37 @@
+from typing import Any
+
 import torch
-from torch import Generator
+from torch import Generator, Tensor
 from torch.nn import LayerNorm, Linear, Module, Parameter
+from torch.nn.parameter import UninitializedParameter, is_lazy
 
 
-def empty(*shape: int) -> Parameter:
-    return Parameter(torch.empty(shape))
+def empty(*shape: int) -> Any:
+    """A size of -1 waits for the first call, as in PyG's lazy layers."""
+    return (
+        UninitializedParameter()
+        if -1 in shape
+        else Parameter(torch.empty(shape))
+    )
 
 
-def glorot(weight: Parameter, generator: Generator | None) -> None:
+def materialize_on_load(
+    module: Module, state: Any, prefix: str, *_: Any
+) -> None:
+    for name, param in module.named_parameters():
+        if isinstance(param, UninitializedParameter) and prefix + name in state:
+            param.materialize(state[prefix + name].shape)
+
+
+def uniform(weight: Tensor, bound: float, generator: Generator | None) -> None:
+    if not is_lazy(weight):
+        torch.nn.init.uniform_(weight, -bound, bound, generator=generator)
+
+
+def glorot(weight: Tensor, generator: Generator | None) -> None:
     """Xavier's initialisation for each matrix of a stack."""
-    bound = (6 / (weight.size(-2) + weight.size(-1))) ** 0.5
-    torch.nn.init.uniform_(weight, -bound, bound, generator=generator)
+    if not is_lazy(weight):
+        uniform(weight, (6 / sum(weight.shape[-2:])) ** 0.5, generator)
 
 
 def reset_layers(module: Module, generator: Generator | None) -> None:
@@ -19,8 +40,6 @@ def reset_layers(module: Module, generator: Generator | None) -> None:
         if isinstance(layer, Linear):
             bound = layer.in_features**-0.5
             for param in layer.parameters():
-                torch.nn.init.uniform_(
-                    param, -bound, bound, generator=generator
-                )
+                uniform(param, bound, generator)
         elif isinstance(layer, LayerNorm):
             layer.reset_parameters()

@@ -1,11 +1,12 @@
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
 from torch.nn import ModuleList
+from torch.nn.parameter import is_lazy
 
 from torch_geometric_cold.utils import (
     dropout,
@@ -16,7 +17,7 @@ from torch_geometric_cold.utils import (
 
 from .attention import ColdStartLayer
 from .experts import MixtureOfExperts
-from .init import empty, reset_layers
+from .init import empty, materialize_on_load, reset_layers, uniform
 from .losses import teaching_loss
 from .mlp import two_layers
 from .tasks import Task
@@ -47,7 +48,8 @@ class NTSFormer(torch.nn.Module):
     reads :math:`\mathrm{CLS}_S` and the teacher the last two tokens.
 
     Args:
-        in_channels: The width of each modality.
+        in_channels: The width of each modality, or -1 for each to take them
+            from the first call.
         hidden_channels: The width of the Transformer.
         out_channels: The number of classes.
         num_hops: The number :math:`K` of neighbour tokens for each modality.
@@ -84,7 +86,9 @@ class NTSFormer(torch.nn.Module):
         )
         require_at_least(
             1,
-            in_channels=min(self.in_channels, default=0),
+            in_channels=min(
+                (1 if x == -1 else x for x in self.in_channels), default=0
+            ),
             hidden_channels=hidden_channels,
             heads=heads,
             out_channels=out_channels,
@@ -110,7 +114,7 @@ class NTSFormer(torch.nn.Module):
         self.modality_dropout = modality_dropout
         self.log_softmax = log_softmax
 
-        width = max(self.in_channels)
+        width = -1 if -1 in self.in_channels else max(self.in_channels)
         length = len(self.in_channels) * (num_hops + 1) + 2
         self.miss_token = empty(1, width)
         self.cls_tokens = empty(2, width)
@@ -124,12 +128,13 @@ class NTSFormer(torch.nn.Module):
         )
         self.student_head = two_layers(hidden_channels, out_channels)
         self.teacher_head = two_layers(hidden_channels, out_channels)
+        self.register_load_state_dict_pre_hook(materialize_on_load)
         self.reset_parameters()
 
     def reset_parameters(self, generator: Generator | None = None) -> None:
         """Resets all learnable parameters."""
         for param in (self.miss_token, self.cls_tokens, self.positions):
-            torch.nn.init.uniform_(param, -0.05, 0.05, generator=generator)
+            uniform(param, 0.05, generator)
         self.experts.reset_parameters(generator)
         reset_layers(self, generator)
 
@@ -149,6 +154,15 @@ class NTSFormer(torch.nn.Module):
             missing: Which modalities each node lacks, bool ``[N, M]``.
             generator: The source of dropout, if not torch's global one.
         """
+        is_index = isinstance(hops, Tensor) and not hops.is_floating_point()
+        if is_index or isinstance(xs, Mapping) or isinstance(hops, Mapping):
+            raise TypeError(
+                "NTSFormer takes neighbour tokens from 'MultiHopTokens', not "
+                "edges. Call 'model(data.x, data.x_hops)', or a fitted "
+                "estimator's 'to_module()' for PyG's usual form"
+            )
+        if -1 in self.in_channels:
+            self._materialize([xs] if isinstance(xs, Tensor) else xs)
         x = self._stack(xs, 'xs', ())
         num_nodes, num_modalities, _ = x.shape
         if missing is None:
@@ -232,6 +246,24 @@ class NTSFormer(torch.nn.Module):
             terms['teaching'] = divergence(out.student, taught)
         terms['balance'] = self.experts.balance_loss(out.gate.flatten(0, 1))
         return terms
+
+    @torch.compiler.disable
+    def _materialize(self, xs: Sequence[Tensor]) -> None:
+        if len(xs) != len(self.in_channels):
+            raise ValueError(
+                f"'xs' has {len(xs)} modalities. Pass "
+                f"'in_channels={[-1] * len(xs)}'"
+            )
+        pairs = zip(self.in_channels, xs, strict=True)
+        self.in_channels = [x.size(-1) if n == -1 else n for n, x in pairs]
+        if is_lazy(self.miss_token):  # Unless it has loaded its weights.
+            width = max(self.in_channels)
+            for count, tokens in enumerate(
+                (self.miss_token, self.cls_tokens), 1
+            ):
+                tokens.materialize((count, width))
+                uniform(tokens, 0.05, None)
+            self.experts.materialize(width)
 
     def _stack(
         self,
