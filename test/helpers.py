@@ -17,6 +17,7 @@ from torch_geometric_cold import (
     ColdStartRegressor,
     LinkRecipe,
 )
+from torch_geometric_cold.data import from_tables
 from torch_geometric_cold.datasets import synthetic_graph
 from torch_geometric_cold.transforms import ColdStartSplit, HideModalities
 
@@ -185,6 +186,79 @@ def books(count, seed=0):
             + rng.normal(size=count),
         }
     )
+
+
+def shop(count=600, seed=0, prefix=''):
+    """Orders, whose class shows in their customer's row and that one's region,
+    and a little in their own.
+    """
+    rng = np.random.default_rng(seed)
+    size = count // 4
+    region, wealth = rng.integers(6, size=size), rng.normal(size=size)
+    customers = pd.DataFrame(
+        {
+            'id': [f'c{prefix}{i}' for i in range(size)],
+            'wealth': wealth,
+            'motto': [
+                f'like{i} thing{i % 7} a lot'
+                for i in rng.integers(50, size=size)
+            ],
+            'region': [f'r{i}' for i in region],
+        }
+    )
+    buyer, price = rng.integers(size, size=count), rng.normal(size=count)
+    value = wealth[buyer] + region[buyer] % 2 * 2 - 1 + price / 3
+    orders = pd.DataFrame(
+        {
+            'id': [f'o{prefix}{i}' for i in range(count)],
+            'price': price,
+            'customer': customers.id.to_numpy()[buyer],
+            'value': value,
+            'large': np.where(value > 0, 'yes', 'no'),
+        }
+    )
+    return orders, customers
+
+
+def shop_graph(orders, customers, kinds=None, **changes):
+    order = {'features': ['price'], 'label': 'large', **changes}
+    customer = {'features': ['wealth', 'motto'], 'relations': ['region']}
+    return from_tables(
+        {
+            'order': {'table': orders, 'id': 'id', 'kinds': kinds, **order},
+            'customer': {
+                'table': customers,
+                'id': 'id',
+                'kinds': kinds,
+                **customer,
+            },
+        },
+        {
+            ('order', 'by', 'customer'): {
+                'table': orders,
+                'source': 'id',
+                'target': 'customer',
+            }
+        },
+    )
+
+
+def bibliography(count=300, seed=0):
+    """Authors in three areas, which show in their papers and those venues."""
+    generator = torch.Generator().manual_seed(seed)
+    data, area = HeteroData(), torch.arange(2 * count) % 3
+    data['author'].x = torch.randn(count, 4, generator=generator)
+    data['author'].y = area[:count]
+    noise = torch.randn(2 * count, 3, generator=generator)
+    data['paper'].x = 2 * torch.eye(3)[area] + noise
+    data['venue'].num_nodes = 6
+    papers = torch.arange(2 * count)
+    venue = area + 3 * torch.randint(2, area.shape, generator=generator)
+    data['author', 'writes', 'paper'].edge_index = torch.stack(
+        [papers % count, papers]
+    )
+    data['paper', 'in', 'venue'].edge_index = torch.stack([papers, venue])
+    return data
 
 
 def quick(kind, **options):

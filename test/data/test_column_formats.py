@@ -278,7 +278,7 @@ def test_interactions_are_no_edges(names, users):
         rng.integers(1, [users + 1, 101, 6], (900, 3)), columns=names
     )
     items = pd.DataFrame({'id': range(1, 101), 'a': 1.0})
-    with pytest.raises(ValueError, match="interactions.*'relations'"):
+    with pytest.raises(ValueError, match="interactions.*'from_tables'"):
         from_table(items, ['a'], id='id', edges=log)
     log.columns = ['source', 'target', 'weight']
     assert from_table(items, ['a'], id='id', edges=log).num_edges > 900

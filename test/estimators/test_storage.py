@@ -110,6 +110,16 @@ def test_files_of_later_formats_still_open(estimator, version):
     )
 
 
+def test_a_file_with_paths_to_other_tables_still_opens():
+    folder = ROOT / 'test' / 'estimators' / 'format_3'
+    stored = json.loads((folder / 'outputs.json').read_text())['linked']
+    model = ColdStartClassifier.load(folder / 'linked.pt', 'cpu')
+    found = model.predict_proba(pd.DataFrame(stored['rows']))
+    torch.testing.assert_close(
+        found, torch.tensor(stored['found']), atol=1e-4, rtol=1e-4
+    )
+
+
 def awkward_rows():
     """What format 2 read in its own way. The fixture was fitted on these."""
     pick = np.arange(60)

@@ -48,7 +48,7 @@ def run(argv: list[str]) -> None:
     header = read_model_file(args.model)
     model = KINDS[header['kind']]._from_header(header, args.model, args.device)
     schema = model.schema_
-    if not model.column_kinds_:
+    if not (schema and schema.modalities):
         raise ValueError(
             f"'{args.model}' was fitted on matrices, not on a table's columns"
         )

@@ -13,7 +13,7 @@ from torch_geometric_cold.data.tables.cells import (
     clean,
     plain,
 )
-from torch_geometric_cold.data.tables.edges import id_locator
+from torch_geometric_cold.data.tables.edges import IdLocator
 from torch_geometric_cold.data.tables.keys import written
 from torch_geometric_cold.datasets import load_dataset, synthetic_graph
 from torch_geometric_cold.transforms import ColdStartSplit, HideModalities
@@ -118,7 +118,7 @@ def _read_edges(path: Path, ids: Any, encoding: str) -> Any:
     """A CSV's first line is an edge if it names a known id."""
     edges = read_table(path, (), encoding)
     first = [clean(name) for name in edges.columns]
-    locate = id_locator([i for i in map(clean, ids) if i is not None])
+    locate = IdLocator([i for i in map(clean, ids) if i is not None])
     if table_format(path) in ('csv', None) and any(
         name is not None and locate(name) >= 0 for name in first[:2]
     ):

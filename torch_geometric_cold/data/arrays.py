@@ -2,6 +2,8 @@
 
 import contextlib
 import warnings
+from collections.abc import Iterator
+from contextvars import ContextVar
 from numbers import Real
 from typing import Any
 
@@ -13,13 +15,26 @@ from torch_geometric.typing import SparseTensor
 
 from torch_geometric_cold.ops import Matrix, SparseMatrix, as_matrix
 
+_KEEPS_GRADIENTS = ContextVar('keeps_gradients', default=False)
+
+
+@contextlib.contextmanager
+def keeping_gradients() -> Iterator[None]:
+    """Otherwise a caller's tensors are detached as they are read."""
+    token = _KEEPS_GRADIENTS.set(True)
+    try:
+        yield
+    finally:
+        _KEEPS_GRADIENTS.reset(token)
+
 
 def as_tensor(value: Any, name: str) -> Tensor:
     """Accepts a tensor, an array, a table or a sparse matrix, and copies only
     what torch cannot share.
     """
     if isinstance(value, Tensor):
-        return value.detach().cpu() if value.is_mps else value.detach()
+        value = value if _KEEPS_GRADIENTS.get() else value.detach()
+        return value.cpu() if value.is_mps else value
     if isinstance(value, SparseTensor):
         return value.to_torch_sparse_coo_tensor()
     if sp.issparse(value):

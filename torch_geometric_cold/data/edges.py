@@ -60,7 +60,9 @@ def read_edges(data: AnyData, store: BaseStorage) -> Edges:
         weight = weight.to(
             source.device, torch.promote_types(weight.dtype, torch.float32)
         )
-        least, most = map(float, weight.aminmax()) if len(weight) else (0, 0)
+        least, most = (
+            map(float, weight.detach().aminmax()) if len(weight) else (0, 0)
+        )
         if not (least >= 0 and most < torch.inf):
             raise ValueError(
                 f"'edge_weight'{of} has a negative or non-finite "

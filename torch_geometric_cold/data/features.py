@@ -76,6 +76,9 @@ class Modality:
     source_hops: Tensor | None = None
     feature_names: list[str] | None = None
     subset: Tensor | None = None
+    #: For the means over a path, the path's level and what the columns hold.
+    level: int = 0
+    roles: list[str] | None = None
 
     @classmethod
     def read(
@@ -118,6 +121,12 @@ class Modality:
             ),
             torch.ones(num_nodes, dtype=torch.bool),
         )
+
+    @classmethod
+    def constant(cls, name: str, num_nodes: int) -> 'Modality':
+        """What nodes without features have, so that each has some input."""
+        present = torch.zeros(num_nodes, dtype=torch.bool)
+        return cls(name, torch.ones(num_nodes, 1), present)
 
     def __len__(self) -> int:
         return len(self.missing)

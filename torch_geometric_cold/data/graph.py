@@ -46,8 +46,8 @@ class Graph:
         self.store = node_store(data, self.node_type)
         self.num_nodes = count_nodes(data, self.node_type)
         self.is_proximity = PROXIMITY_MARK in data.stores[0]
-        # The same graph under the metapaths of the models that have read it.
-        self.variants: dict[str, Graph] = {}
+        # The same graph as the models that have read it see it.
+        self.variants: dict[Any, Graph] = {}
 
     @cached_property
     def modalities(self) -> dict[str, Modality]:
@@ -67,16 +67,21 @@ class Graph:
         return read_views(self.data, self.node_type, self.metapaths)
 
     @cached_property
-    def inputs(self) -> dict[str, Modality]:
-        """What an estimator reads of a node: modalities and known relations."""
+    def own_inputs(self) -> dict[str, Modality]:
+        """What a node holds itself: modalities and known relations."""
         return self.modalities | read_relations(self.store, self.num_nodes)
+
+    @cached_property
+    def inputs(self) -> dict[str, Modality]:
+        """All that an estimator reads of a node."""
+        return self.own_inputs
 
     @cached_property
     def device(self) -> torch.device:
         """Where precomputation runs: with the features, if they are all on
         one GPU. It needs float64, which other accelerators lack.
         """
-        first, *rest = {modality.device for modality in self.inputs.values()}
+        first, *rest = {m.device for m in self.own_inputs.values()}
         return (
             first if first.type == 'cuda' and not rest else torch.device('cpu')
         )

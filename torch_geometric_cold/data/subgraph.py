@@ -60,7 +60,17 @@ class Subgraph:
         )
 
     def path(self, name: str) -> list[Step]:
-        return [_restrict(step, self.keep) for step in self.graph.paths[name]]
+        """Far nodes that only the dropped nodes lead to are dropped too."""
+        steps = [_restrict(step, self.keep) for step in self.graph.paths[name]]
+        for _ in range(2 * (len(steps) > 2)):  # From each end in turn.
+            for i, step in enumerate(steps[1:]):
+                edges, ends = step.edges, steps[i].edges.target
+                kept = torch.isin(edges.source, ends.to(edges.source.device))
+                steps[i + 1] = step._replace(
+                    edges=edges.select(nonzero_positions(kept))
+                )
+            steps = [step.reverse() for step in reversed(steps)]
+        return steps
 
 
 def touching(step: Step, mask: Tensor) -> Tensor:

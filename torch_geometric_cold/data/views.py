@@ -25,6 +25,21 @@ Metapath = Sequence[tuple[str, ...]]
 Rewrite = Callable[[Edges], tuple[Edges, Tensor | None]]
 
 
+class Hop(NamedTuple):
+    """An edge type, and whether it is walked from its targets."""
+
+    edge_type: tuple[str, ...]
+    backward: bool
+
+    @property
+    def start(self) -> str:
+        return self.edge_type[-1 if self.backward else 0]
+
+    @property
+    def end(self) -> str:
+        return self.edge_type[0 if self.backward else -1]
+
+
 class Step(NamedTuple):
     """One relation on the way from a target node to its neighbours."""
 
@@ -165,36 +180,45 @@ def _hetero_views(
     data: HeteroData, target: str, metapaths: Sequence[Metapath]
 ) -> dict[str, list[Step]]:
     types = sorted(store._key for store in edge_stores(data))
-
-    paths = [[(key, False)] for key in types if key[0] == target]
-    paths += [
-        [(key, True)]
-        for key in types
-        if key[0] != key[2] == target
-        and not any(_mirrors(data, key, other) for other in types)
-    ]
+    paths = [[hop] for hop in hops_from(data, target)]
     paths += [_resolve(metapath, types, target) for metapath in metapaths]
-
-    def step(key: tuple[str, str, str], backward: bool) -> Step:
-        out = Step(
-            read_edges(data, data[key]), key[0] == target, key[2] == target
-        )
-        return out.reverse() if backward else out
-
-    views = {}
-    for path in paths:
-        steps = [step(*hop) for hop in path]
-        if not steps[-1].enters_target:
-            steps += [step.reverse() for step in reversed(steps)]
-        views[', '.join('__'.join(key) for key, _ in path)] = steps
-    return views
+    return {path_name(path): path_steps(data, target, path) for path in paths}
 
 
-def _mirrors(
+def hops_from(data: HeteroData, start: str) -> list[Hop]:
+    """The ways out of a node type, with each relation once."""
+    types = sorted(store._key for store in edge_stores(data))
+    return [Hop(key, False) for key in types if key[0] == start] + [
+        Hop(key, True)
+        for key in types
+        if key[0] != key[2] == start
+        and not any(mirrors(data, key, other) for other in types)
+    ]
+
+
+def path_name(path: Sequence[Hop]) -> str:
+    return ', '.join('__'.join(hop.edge_type) for hop in path)
+
+
+def path_steps(
+    data: HeteroData, target: str, path: Sequence[Hop]
+) -> list[Step]:
+    """A path that ends at another type is mirrored back to the target."""
+    steps = []
+    for key, backward in path:
+        edges = read_edges(data, data[key])
+        step = Step(edges, key[0] == target, key[2] == target)
+        steps.append(step.reverse() if backward else step)
+    if not steps[-1].enters_target:
+        steps += [step.reverse() for step in reversed(steps)]
+    return steps
+
+
+def mirrors(
     data: HeteroData, key: tuple[str, str, str], other: tuple[str, str, str]
 ) -> bool:
     """Whether a relation only repeats another one in reverse."""
-    if key[::2] != other[::-2]:
+    if key[::2] != other[::-2] or key == other:
         return False
     if key[1] == f'rev_{other[1]}' or other[1] == f'rev_{key[1]}':
         return True
@@ -206,7 +230,7 @@ def _mirrors(
 
 def _resolve(
     metapath: Metapath, types: list[tuple[str, str, str]], target: str
-) -> list[tuple[tuple[str, str, str], bool]]:
+) -> list[Hop]:
     """Finds each hop's edge type, and whether it is walked backward."""
     path, at = [], target
     for hop in map(tuple, metapath):
@@ -215,9 +239,9 @@ def _resolve(
                 f"The metapath {metapath} must go on from "
                 f"'{at}' with an edge type (got {hop})"
             )
-        found = [(key, False) for key in types if hop in (key, key[::2])]
+        found = [Hop(key, False) for key in types if hop in (key, key[::2])]
         found = found or [
-            (key, True) for key in types if hop[::-1] in (key, key[::2])
+            Hop(key, True) for key in types if hop[::-1] in (key, key[::2])
         ]
         if len(found) != 1:
             raise ValueError(

@@ -1,3 +1,4 @@
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
@@ -8,18 +9,22 @@ import torch
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor
+from torch import Generator, Tensor
 from torch_geometric.data import Data, HeteroData
 
 from torch_geometric_cold.data import Graph
+from torch_geometric_cold.data.features import modality_names
 from torch_geometric_cold.data.graph import as_graph
 from torch_geometric_cold.data.leaks import checked_cold_mask
 from torch_geometric_cold.data.nodes import AnyData
-from torch_geometric_cold.data.tables.schema import TableSchema
+from torch_geometric_cold.data.paths import Path
+from torch_geometric_cold.data.reach import Reach, ReachGraph
+from torch_geometric_cold.data.tables.schema import ColumnKinds, TableSchema
 from torch_geometric_cold.data.views import Metapath
 from torch_geometric_cold.ops import View
 from torch_geometric_cold.training.checkpoint import Checkpoint, fingerprint
 from torch_geometric_cold.training.loop import (
+    CHOOSE,
     Callback,
     Objective,
     Record,
@@ -37,8 +42,9 @@ from torch_geometric_cold.utils.files import PathLike
 
 from .export import export_onnx, onnx_inputs
 from .inference import fitted_views, from_features
-from .inputs import Nodes, read_nodes
+from .inputs import Nodes, is_x_dict, read_nodes
 from .job import Job, Prepared
+from .module import ColdStartModule
 from .network import Network
 from .record import SeenRows, hash_rows
 from .storage import read_model_file, reporting_damage, save_model, to_json
@@ -78,6 +84,8 @@ class ColdStartEstimator(BaseEstimator, ABC):
     #: The columns of each modality that came as a numeric table.
     feature_names_: dict[str, list[str] | None]
     schema_: TableSchema | None
+    #: The paths to other nodes that the model reads.
+    reach_: Reach
     #: The rows that this fit and those that it continues have learned from.
     seen_: SeenRows | None
 
@@ -116,6 +124,7 @@ class ColdStartEstimator(BaseEstimator, ABC):
             job = Job(graph, checked_cold_mask(graph), recipe, runtime, earlier)
             if earlier is not None:
                 self._check_warm_start(job)
+            job.graph = graph = self._reach(job, saved)
             prepared, history, epochs = self._train(job, saved, callback)
             try:
                 if earlier is not None:
@@ -125,6 +134,8 @@ class ColdStartEstimator(BaseEstimator, ABC):
                 raise
             if prepared.is_repeated and epochs is not None:
                 prepared = self._repeat(job, prepared, epochs, saved)
+            if schema and schema.modalities:
+                graph.reach.keep_far_nodes(graph.data)
             seen = SeenRows.of(hash_rows(graph, prepared.read.nonzero()[:, 0]))
         _remove(runtime, saved)
 
@@ -141,9 +152,11 @@ class ColdStartEstimator(BaseEstimator, ABC):
             metapaths_=graph.metapaths,
             normalize_edges_=recipe.normalize_edges,
             schema_=schema,
+            reach_=graph.reach,
             feature_names_={
                 name: modality.feature_names
-                for name, modality in graph.modalities.items()
+                for name, modality in graph.inputs.items()
+                if name in graph.modalities or modality.level
             },
         )
         return self
@@ -153,7 +166,9 @@ class ColdStartEstimator(BaseEstimator, ABC):
         """The kind of each raw feature column. Pass it to :func:`from_table` as
         :obj:`kinds`, and a new table is read in the saved formats too.
         """
-        return {} if self.schema_ is None else self.schema_.kinds
+        if self.schema_ is None:
+            return {}
+        return ColumnKinds(self.schema_, self.reach_.far_schemas())
 
     def save(self, path: PathLike) -> None:
         """Writes the model atomically. Under :obj:`torchrun`, only the first
@@ -171,7 +186,10 @@ class ColdStartEstimator(BaseEstimator, ABC):
                     for key, value in vars(self).items()
                     if key.endswith('_') and key != 'network_'
                 }
-                | {'schema_': self.schema_ and self.schema_.config()},
+                | {
+                    'schema_': self.schema_ and self.schema_.config(),
+                    'reach_': self.reach_.config(),
+                },
                 network=self.network_.config(),
             )
 
@@ -186,6 +204,14 @@ class ColdStartEstimator(BaseEstimator, ABC):
         """
         return cls._from_header(read_model_file(path), path, device)
 
+    def to_module(self) -> ColdStartModule:
+        """Returns a copy of the fitted model as a differentiable
+        :class:`torch.nn.Module`, feature encoder included, which is called with
+        :obj:`(x, edge_index)` or :obj:`(x_dict, edge_index_dict)`.
+        """
+        check_is_fitted(self)
+        return ColdStartModule(self)
+
     def export_onnx(self, path: PathLike) -> None:
         """Writes the cold-node model, feature encoder included, as one ONNX
         file. Its inputs are each modality, float32 ``[nodes, d]``, and its
@@ -195,13 +221,22 @@ class ColdStartEstimator(BaseEstimator, ABC):
         """
         check_is_fitted(self)
         if is_writer():
-            export_onnx(self.network_, path, self._metadata())
+            export_onnx(self.network_, self._exported(), path, self._metadata())
 
     def onnx_inputs(self, nodes: Any) -> dict[str, np.ndarray]:
         """Turns raw rows, or anything else that the model takes, into the
         inputs of its ONNX file.
         """
-        return onnx_inputs(self.network_, self._read(nodes).modalities)
+        return onnx_inputs(
+            self.network_, self._exported(), self._read(nodes).modalities
+        )
+
+    def _exported(self) -> list[str]:
+        """The inputs that a node can have without a graph."""
+        network, schema = self.network_, self.schema_
+        pairs = zip(network.encoders, network.levels, strict=True)
+        has_links = bool(schema and schema.modalities)
+        return [name for name, level in pairs if has_links or not level]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -221,6 +256,40 @@ class ColdStartEstimator(BaseEstimator, ABC):
     @abstractmethod
     def _finish(self, job: Job, prepared: Prepared, objective: Any) -> None:
         """Completes the trained network in place."""
+
+    def _choose_paths(
+        self, graph: ReachGraph, cold: Tensor, generator: Generator
+    ) -> list[Path]:
+        return []
+
+    def _reach(self, job: Job, checkpoint: Checkpoint | None) -> ReachGraph:
+        """Chooses the paths once, for all processes and later fits."""
+        graph, runtime = job.graph, job.runtime
+        steps = (step for path in graph.paths.values() for step in path)
+        if not modality_names(graph.store) and all(
+            s.enters_target for s in steps
+        ):
+            raise ValueError(
+                "The target nodes have no features, nor links to other node "
+                "types: expected 'x' or 'x_<name>'"
+            )
+
+        def choose() -> Any:
+            if job.earlier is not None:
+                return self.reach_.paths
+            if checkpoint is not None and checkpoint.saved:
+                return checkpoint.saved['identity'].get('paths', [])
+            trial = ReachGraph(graph, Reach(), job.cold)
+            return self._choose_paths(
+                trial, job.cold, runtime.generator(CHOOSE)
+            )
+
+        chosen: Any = runtime.on_first(choose)
+        paths = Reach(runtime.broadcast(chosen)).paths
+        reach = Reach.of(graph, paths, job.cold)
+        if job.earlier is not None:
+            reach.exact |= self.reach_.exact
+        return ReachGraph(graph, reach, job.cold)
 
     def _train(
         self,
@@ -271,6 +340,7 @@ class ColdStartEstimator(BaseEstimator, ABC):
         if checkpoint is not None:
             checkpoint.claim(
                 seed=runtime.seed,
+                paths=json.loads(to_json(job.graph.reach.paths)),
                 data=fingerprint(self._data_tensors(job)),
                 settings=to_json([type(self).__name__, job.recipe]),
             )
@@ -355,6 +425,7 @@ class ColdStartEstimator(BaseEstimator, ABC):
                 | {
                     'schema_': schema and TableSchema.from_config(schema),
                     'seen_': seen and SeenRows(**seen),
+                    'reach_': Reach(**fitted.get('reach_', {})),
                 }
             )
         self.network_ = network.to(pick_device(device))
@@ -406,30 +477,42 @@ class ColdStartEstimator(BaseEstimator, ABC):
 
     def _read(self, nodes: Any) -> Nodes:
         check_is_fitted(self, 'network_')
-        if isinstance(nodes, Data | HeteroData):
-            nodes = Graph(
-                nodes,
-                self.node_type_ if isinstance(nodes, HeteroData) else None,
-            )
-        if isinstance(nodes, Graph) and nodes.node_type is not None:
-            nodes = as_graph(nodes, metapaths=self.metapaths_)
+        if isinstance(nodes, Nodes):
+            return nodes
         with cpu_by_default():
-            out = read_nodes(nodes, self.network_.widths, self.schema_)
-        for modality in out.modalities:
-            given, known = (
-                modality.feature_names,
-                self.feature_names_.get(modality.name),
+            if isinstance(nodes, Data | HeteroData | Graph):
+                nodes = self._as_fitted(nodes)
+            elif is_x_dict(nodes, self.node_type_, self.network_.widths):
+                nodes = nodes[self.node_type_]
+            nodes = read_nodes(
+                nodes, self.network_.widths, self.schema_, self.reach_
             )
-            if given and known and given != known:
-                raise ValueError(
-                    f"'{modality.name}' has the columns {given[:20]}, but the "
-                    f"model was fitted on {known[:20]}, in that order"
-                )
-        return out
+        return nodes.require_columns(self.feature_names_)
+
+    def _as_fitted(self, data: AnyData | Graph) -> Graph:
+        """Reads a graph by the model's node type, metapaths and paths."""
+        if not isinstance(data, Graph):
+            is_flat = isinstance(data, Data)
+            if not is_flat and any('n_id' in s for s in data.node_stores):
+                data = self.reach_.with_mirrors(data)
+            data = Graph(data, None if is_flat else self.node_type_)
+        if data.node_type is None or isinstance(data, ReachGraph):
+            return data
+        graph = as_graph(data, metapaths=self.metapaths_)
+        if not self.reach_.paths and self.reach_.has_features:
+            return graph
+        if self.reach_ not in graph.variants:
+            graph.variants[self.reach_] = ReachGraph(graph, self.reach_)
+        return graph.variants[self.reach_]
 
     @torch.no_grad()
     def _infer(self, nodes: Nodes, use_edges: bool, index: Any) -> Tensor:
+        return self._compute(nodes, use_edges, index)
+
+    def _compute(self, nodes: Nodes, use_edges: bool, index: Any) -> Tensor:
         with cpu_by_default():
+            if use_edges:
+                nodes = nodes.with_paths().require_columns(self.feature_names_)
             index = nodes.positions(index)
             out = from_features(self.network_, nodes.modalities, index)
             if index is None:
@@ -447,7 +530,9 @@ class ColdStartEstimator(BaseEstimator, ABC):
                 )
                 if len(where) > 0:
                     warm = self._with_edges(nodes, views, index[where])
-                    out[where.to(out.device)] = warm.to(out.device)
+                    out = out.index_put(
+                        (where.to(out.device),), warm.to(out.device)
+                    )
         if not bool(out.sum().isfinite()):
             row = index[(~out.isfinite().all(1)).to(index.device)][0]
             raise ValueError(

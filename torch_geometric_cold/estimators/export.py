@@ -18,17 +18,25 @@ from .network import Network
 
 
 class _Flat(torch.nn.Module):
-    """Takes each modality and then its mask as arguments of their own."""
+    """Takes some modalities, each with its mask, as arguments of their own. The
+    others are absent.
+    """
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, names: Sequence[str]) -> None:
         super().__init__()
         self.network = copy.deepcopy(network).cpu()
         self.encoders: Any = torch.nn.ModuleList(
             map(_narrowed, network.encoders.values())
         )
+        self.count = len(names)
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        parts = []
+        parts, lacking = [], torch.ones_like(inputs[1])
+        for encoder in self.encoders[self.count :]:
+            inputs += (
+                lacking[:, None].float().expand(-1, encoder.width),
+                lacking,
+            )
         for encoder, x, mask in zip(
             self.encoders, inputs[::2], inputs[1::2], strict=True
         ):
@@ -63,11 +71,11 @@ def _input_type(encoder: FeatureEncoder) -> torch.dtype:
 
 
 def onnx_inputs(
-    network: Network, modalities: Sequence[Modality]
+    network: Network, names: Sequence[str], modalities: Sequence[Modality]
 ) -> dict[str, np.ndarray]:
     out = {}
     for modality, encoder in zip(
-        modalities, network.encoders.values(), strict=True
+        modalities[: len(names)], network.encoders.values(), strict=False
     ):
         x = modality.rows(slice(0, len(modality))).to(encoder.device)
         if isinstance(x, SparseMatrix) and encoder.width == HASH_WIDTH:
@@ -80,10 +88,13 @@ def onnx_inputs(
 
 
 def export_onnx(
-    network: Network, path: PathLike, metadata: Mapping[str, str]
+    network: Network,
+    names: Sequence[str],
+    path: PathLike,
+    metadata: Mapping[str, str],
 ) -> None:
-    flat, example = _Flat(network).eval(), {}
-    for name, encoder in zip(network.encoders, flat.encoders, strict=True):
+    flat, example = _Flat(network, names).eval(), {}
+    for name, encoder in zip(names, flat.encoders, strict=False):
         example[name] = torch.ones(3, encoder.width, dtype=_input_type(encoder))
         example[name + MISSING] = torch.zeros(3, dtype=torch.bool)
     nodes = torch.export.Dim('nodes')

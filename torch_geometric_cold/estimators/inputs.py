@@ -1,7 +1,7 @@
 """Reads the nodes that a fitted model is asked about."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -19,6 +19,7 @@ from torch_geometric_cold.data.features import (
     read_mask,
     read_modalities,
 )
+from torch_geometric_cold.data.reach import Reach
 from torch_geometric_cold.data.tables.frames import (
     Table,
     is_frame,
@@ -26,6 +27,7 @@ from torch_geometric_cold.data.tables.frames import (
     require_one_index,
 )
 from torch_geometric_cold.data.tables.schema import TableSchema
+from torch_geometric_cold.data.views import path_name
 
 
 @dataclass
@@ -36,9 +38,29 @@ class Nodes:
     graph: Graph | None
     #: The rows' own index or ids, if they came with any.
     ids: Any
+    #: The raw rows, if they came as such.
+    table: Table | None = None
 
     def __len__(self) -> int:
         return len(self.modalities[0])
+
+    def with_paths(self) -> 'Nodes':
+        """Adds the inputs that come through a graph's edges."""
+        found = {} if self.graph is None else self.graph.inputs
+        modalities = [found.get(m.name, m) for m in self.modalities]
+        for old, new in zip(self.modalities, modalities, strict=True):
+            _require_width(new, old.width)
+        return replace(self, modalities=modalities)
+
+    def require_columns(self, names: Mapping[str, Any]) -> 'Nodes':
+        for modality in self.modalities:
+            given, known = modality.feature_names, names.get(modality.name)
+            if given and known and given != known:
+                raise ValueError(
+                    f"'{modality.name}' has the columns {given[:20]}, but the "
+                    f"model was fitted on {known[:20]}, in that order"
+                )
+        return self
 
     def positions(self, index: Any) -> Tensor | None:
         """Reads a mask or a list of positions."""
@@ -102,23 +124,43 @@ class Nodes:
         return index if positions is None else index[positions.numpy()]
 
 
+def is_x_dict(
+    nodes: Any, node_type: str | None, widths: Mapping[str, int]
+) -> bool:
+    """Whether a dict goes by node type, as PyG's do, and not by modality."""
+    return (
+        isinstance(nodes, Mapping)
+        and node_type in nodes
+        and modality_key(str(node_type)) not in widths
+    )
+
+
 def read_nodes(
-    nodes: Any, widths: Mapping[str, int], schema: TableSchema | None
+    nodes: Any,
+    widths: Mapping[str, int],
+    schema: TableSchema | None,
+    reach: Reach | None = None,
 ) -> Nodes:
     """Modalities that are left out or :obj:`None` are absent."""
-    graph = nodes if isinstance(nodes, Graph) else None
+    graph, table = nodes if isinstance(nodes, Graph) else None, None
     if graph is not None:
         if graph.schema is not None and schema is not None:
             schema.require_agreement(graph.schema)
         found = {
             name: modality
-            for name, modality in graph.inputs.items()
+            for name, modality in graph.own_inputs.items()
             if name in widths or not name.startswith(RELATION)
         }
         ids = graph.store.get('node_id')
         ids = ids.tolist() if isinstance(ids, Tensor) else ids
     else:
-        found, ids = _read_loose(nodes, widths, schema or TableSchema())
+        found, ids, table = _read_loose(nodes, widths, schema or TableSchema())
+        if table is not None and schema and reach and reach.paths:
+            views = {path_name(path.hops[:1]) for path in reach.paths}
+            means = reach.read_links(
+                schema.read_links(table, views), len(table)
+            )
+            found |= {name: m for name, m in means.items() if name in widths}
 
     _refuse_unknown(found, widths)
     if not found:
@@ -129,11 +171,7 @@ def read_nodes(
         )
     count = len(next(iter(found.values())))
     for name, modality in found.items():
-        if modality.width != widths[name]:
-            raise ValueError(
-                f"'{name}' has width {modality.width}, but the "
-                f"model was fitted on width {widths[name]}"
-            )
+        _require_width(modality, widths[name])
         if len(modality) != count:
             raise ValueError(
                 f"'{name}' has {len(modality)} rows for {count} nodes"
@@ -142,12 +180,20 @@ def read_nodes(
         found[name] if name in found else Modality.absent(name, count, width)
         for name, width in widths.items()
     ]
-    return Nodes(modalities, graph, ids)
+    return Nodes(modalities, graph, ids, table)
+
+
+def _require_width(modality: Modality, width: int) -> None:
+    if modality.width != width:
+        raise ValueError(
+            f"'{modality.name}' has width {modality.width}, but the model was "
+            f"fitted on width {width}"
+        )
 
 
 def _read_loose(
     nodes: Any, widths: Mapping[str, int], schema: TableSchema
-) -> tuple[dict[str, Modality], Any]:
+) -> tuple[dict[str, Modality], Any, Table | None]:
     """Reads raw rows, a matrix, or a dict of either."""
     is_record = (
         isinstance(nodes, Mapping)
@@ -171,11 +217,11 @@ def _read_loose(
                 f"such as {{{wanted}, '{lacking[0]}': matrix}}, with None for "
                 f"one that these rows lack"
             )
-    elif len(widths) == 1:
-        given = dict.fromkeys(widths, nodes)
+    elif len(own := modality_names(widths)) == 1:
+        given = dict.fromkeys(own, nodes)
     else:
         raise ValueError(
-            f"The model has the modalities {list(widths)}. Pass "
+            f"The model has the modalities {own}. Pass "
             f"a dict of them, not a single matrix"
         )
     ids = require_one_index(given.items())
@@ -203,7 +249,11 @@ def _read_loose(
         mask = read_mask(given, name + MISSING, len(frame))
         if given.pop(name + MISSING, None) is not None and mask is not None:
             modality.source_missing |= mask.cpu()
-    return read_modalities(given) | found, ids
+    return (
+        read_modalities(given) | found,
+        ids,
+        next(iter(tables.values()), None),
+    )
 
 
 def _refuse_unknown(names: Any, widths: Mapping[str, int]) -> None:

@@ -6,7 +6,6 @@ from typing import Any
 
 from torch import Tensor
 
-from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.subgraph import Subgraph
 from torch_geometric_cold.training.recipe import Schedule
 from torch_geometric_cold.training.runtime import Runtime
@@ -19,7 +18,8 @@ from .network import Network
 class Job:
     """One call of :meth:`ColdStartEstimator.fit`."""
 
-    graph: Graph
+    #: A :class:`ReachGraph`, once the paths are chosen.
+    graph: Any
     cold: Tensor
     recipe: Any
     runtime: Runtime

@@ -33,6 +33,7 @@ class Network(Module):
     #: What the progress bar calls it.
     title: ClassVar[str]
     output_name: str
+    reads_edges: ClassVar[bool] = True
 
     def __init__(
         self, encoders: Mapping[str, FeatureEncoder], arguments: dict[str, Any]
@@ -46,6 +47,8 @@ class Network(Module):
         self.arguments = arguments
         #: The modalities that count only where a node has no other.
         self.rare: list[int] = []
+        #: For each input, its path's level, or zero for a node's own.
+        self.levels = [0] * len(encoders)
         with torch.device('meta'):  # Leaves the global generator alone.
             self.model: Any = self.model_class(**arguments)
 
@@ -78,16 +81,27 @@ class Network(Module):
         """Returns the results, or for numbers their scores."""
         return self(rows)
 
+    def logits(self, out: Tensor) -> Tensor:
+        """Turns results into what a loss function takes."""
+        return out
+
+    def for_fine_tuning(self: Self) -> Self:
+        """Makes its weights parameters that any optimiser can take."""
+        return self.requires_grad_()
+
     def read_warm(self, warm: Subgraph) -> Any:
         """Returns the warm nodes in the form that training reads."""
         return encode_modalities(warm, self.encoders)
 
-    def mark_rare(
+    def note_inputs(
         self,
         modalities: Sequence[EncodedModality],
         earlier: 'Network | None' = None,
     ) -> None:
-        """What was learned from a handful of rows does more harm than good."""
+        """Notes each input's level, and which are rare. What was learned from a
+        handful of rows does more harm than good.
+        """
+        self.levels = [modality.modality.level for modality in modalities]
         counts = [int((~modality.missing).sum()) for modality in modalities]
         least = min(RARE_SHARE * max(counts), RARE_COUNT)
         self.rare = [
@@ -110,12 +124,32 @@ class Network(Module):
         ]
         return rows.hide(torch.stack(hidden, dim=1))
 
+    def hide_links(self, rows: Rows, generator: Generator) -> Rows:
+        """Keeps each row's inputs up to a random level, since a new node may
+        come with no links, or with links to new nodes.
+        """
+        if not any(self.levels):
+            return rows
+        rank = {level: i for i, level in enumerate(sorted(set(self.levels)))}
+        size, device = rows.missing.shape[:1], rows.missing.device
+        kept = torch.randint(
+            len(rank), size, device=device, generator=generator
+        )
+        hidden = torch.stack([kept < rank[x] for x in self.levels], dim=1)
+        return rows.hide(rows.missing | hidden)
+
+    def has_above(self, level: int, rows: Rows) -> Tensor:
+        """Which rows have an input of a higher level, ``[N, 1]``."""
+        first = sum(other <= level for other in self.levels)
+        return ~rows.missing[:, first:].all(1, keepdim=True)
+
     def config(self) -> dict[str, Any]:
         """The whole state, as plain containers and tensors."""
         return {
             'encoders': {name: e.config() for name, e in self.encoders.items()},
             'arguments': self.arguments,
             'rare': self.rare,
+            'levels': self.levels,
             'weights': dict(self.model.state_dict()),
         }
 
@@ -123,11 +157,12 @@ class Network(Module):
     def from_config(cls: type[Self], config: dict[str, Any]) -> Self:
         config = dict(config)
         weights, rare = config.pop('weights'), config.pop('rare')
+        levels = config.pop('levels', None)
         encoders = {
             name: FeatureEncoder.from_config(state)
             for name, state in config.pop('encoders').items()
         }
         network = cls(encoders, **config)
         network.model.load_state_dict(weights, assign=True)
-        network.rare = rare
+        network.rare, network.levels = rare, levels or network.levels
         return network.eval()

@@ -128,7 +128,7 @@ def hash_rows(graph: Graph, nodes: Tensor) -> dict[str, np.ndarray]:
             crc32(str(ids[i]).encode(errors='replace')) for i in nodes.tolist()
         ]
         out[IDS] = np.array(codes, np.uint32).view(np.int32)
-    relations = [m for m in graph.inputs.values() if m.relation is not None]
+    relations = [m for m in graph.own_inputs.values() if m.relation is not None]
     total = torch.zeros(len(nodes), dtype=torch.long)
     for part in [*out.values(), *(hash_modality(m, nodes) for m in relations)]:
         total = scramble(total + torch.from_numpy(part))

@@ -21,8 +21,8 @@ from torch_geometric_cold.utils.files import (
 from .migration import from_version_1, from_version_2
 
 #: Version 3 adds to 2: tokenizers without neighbour tokens, a hash of each
-#: whole row, tables without their zero rows, a regressor's link and trend, and
-#: further settings in recipes.
+#: whole row, tables without their zero rows, a regressor's link and trend,
+#: paths to other nodes, and further settings in recipes.
 FORMAT_VERSION = 3
 TENSOR, ROWS = '__tensor__', '__rows__'
 

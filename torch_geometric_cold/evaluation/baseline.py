@@ -67,6 +67,7 @@ class FeaturesOnlyModel(ABC):
             name: modality
             for name, modality in graph.inputs.items()
             if not bool(modality.missing[train].all())
+            and not (modality.level and modality.missing[val].all())
         }
         self.names_ = list(inputs)
         warm = (~held).nonzero()[:, 0]  # Unlabelled rows give statistics too.
@@ -138,7 +139,7 @@ class FeaturesOnlyModel(ABC):
             nodes,
             {name: m.width for name, m in graph.inputs.items()},
             graph.schema,
-        )
+        ).with_paths()
         index = read.positions(index)
         inputs = [m for m in read.modalities if m.name in self.names_]
         index = torch.arange(len(read)) if index is None else index

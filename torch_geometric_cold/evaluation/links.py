@@ -91,7 +91,7 @@ class LinkProblem:
         whole: AnyData | Graph,
         view: Any,
     ) -> None:
-        self.graph = graph = as_graph(data, model.node_type_)
+        self.graph = graph = model._as_fitted(data)
         self.view = model.resolve_view(view)
         ranker = model.network_.rankers[self.view]
         self.direct = ranker.node_type is None

@@ -1,5 +1,7 @@
 """The test nodes' outputs from a model, its baseline and its control."""
 
+import copy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from torch_geometric.data import Data
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.arrays import to_numpy
 from torch_geometric_cold.data.features import MISSING
+from torch_geometric_cold.data.reach import ReachGraph
 from torch_geometric_cold.data.subgraph import Subgraph
 from torch_geometric_cold.data.tables.schema import SCHEMA
 
@@ -18,10 +21,44 @@ from .baseline import FeaturesOnlyClassifier, FeaturesOnlyRegressor
 from .learned_rows import is_fitted_on
 
 
-def model_outputs(model: Any, data: Any, nodes: Tensor) -> np.ndarray:
-    if is_regressor(model):
-        return to_numpy(model.predict(data, index=nodes))[:, None]
-    return to_numpy(model.predict_proba(data, index=nodes))
+def with_links(model: Any, graph: Graph, whole: Any) -> ReachGraph | None:
+    """Returns the graph with the edges of :obj:`whole`, if test nodes then have
+    links. It has the model's paths, and all of one step to far features.
+    """
+    if graph.node_type is None:
+        return None
+    data, reach = copy.copy(graph.data), model.reach_
+    for key, store in () if whole is None else whole.edge_items():
+        del data[key]
+        data[key].update(store.to_dict())
+    trial = ReachGraph(Graph(data, graph.node_type), reach)
+    near = [
+        p
+        for p in trial.far.paths(graph.node_type)
+        if p.modality and not p.hops[1:]
+    ]
+    paths = list(dict.fromkeys([*reach.paths, *near]))
+    linked = ReachGraph(trial.plain, replace(reach, paths=paths))
+    test = graph.labelled('test_mask')
+    if any(
+        m.level and not m.missing[test].all() for m in linked.inputs.values()
+    ):
+        return linked
+    if not reach.has_features and len(linked.own_inputs) == 1:
+        raise ValueError(
+            "The test nodes have no features, and the split has cut their "
+            "links. Pass the graph before the split as 'whole'"
+        )
+    return None
+
+
+def model_outputs(
+    model: Any, data: Any, nodes: Tensor, use_links: bool = False
+) -> np.ndarray:
+    read = model._read(data)
+    return to_numpy(
+        model._infer(read.with_paths() if use_links else read, False, nodes)
+    )
 
 
 def _in_model_terms(
@@ -79,6 +116,8 @@ def outputs_without_edges(
             for part in ('train', 'val', 'test', 'cold')
         },
     )
+    if not model.reach_.has_features:
+        data.x = graph.modalities['x'].source
     control = clone(model).set_params(
         seed=(model.seed or 0) + offset, node_type=None, metapaths=None
     )

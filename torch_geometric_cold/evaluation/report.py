@@ -15,7 +15,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.arrays import to_numpy
-from torch_geometric_cold.data.graph import as_graph
 from torch_geometric_cold.data.nodes import AnyData
 from torch_geometric_cold.utils.files import PathLike, atomic_write
 
@@ -26,6 +25,7 @@ from .outputs import (
     has_control,
     model_outputs,
     outputs_without_edges,
+    with_links,
 )
 from .plots import draw_report
 from .scores import missing_patterns
@@ -36,6 +36,7 @@ RARE = 0.2
 #: An interval covers the choice of rows, and not the luck of a seed. So a model
 #: must beat this many fits without edges before the graph gets the credit.
 CONTROLS = 3
+MEANS = " on neighbours' means"
 _METRICS: dict[str, Any] = {
     'balanced_accuracy': lambda y, p: balanced_accuracy_score(y, p.argmax(1)),
     'roc_auc': lambda y, p: roc_auc_score(y == 1, p[:, 1]),
@@ -67,7 +68,8 @@ class ColdStartReport:
     copies: int
     #: The first of the :obj:`metrics` on the others, if there are both kinds.
     without_copies: Comparison | None
-    #: The scikit-learn model that stands for features alone.
+    #: The scikit-learn model that stands for features alone, or that also has
+    #: the means over linked nodes if the test nodes have links.
     baseline: str
     #: The mean gap between confidence and accuracy, over equally full bins. For
     #: numbers, that between prediction and truth.
@@ -88,6 +90,15 @@ class ColdStartReport:
     def verdict(self) -> str:
         """One sentence on whether the graph helped."""
         total = self.metrics[self.decided_by]
+        if self.baseline.endswith(MEANS) and total.model > self.constant:
+            result = (
+                'loses to'
+                if total.high < 0
+                else 'beats'
+                if total.low > 0
+                else 'is level with'
+            )
+            return f"With their links, the model {result} scikit-learn{MEANS}."
         if total.high < 0:
             return "The graph did not help: features alone do better."
         if total.model <= self.constant:
@@ -185,7 +196,9 @@ class ColdStartReport:
         return '\n'.join([*lines, self.verdict])
 
 
-def cold_start_report(model: Any, data: AnyData | Graph) -> ColdStartReport:
+def cold_start_report(
+    model: Any, data: AnyData | Graph, whole: AnyData | None = None
+) -> ColdStartReport:
     """Compares a classifier or regressor with scikit-learn's best on the cold
     test nodes. If it wins, it is fitted again without edges, to tell
     whether the gain is the graph's.
@@ -195,15 +208,19 @@ def cold_start_report(model: Any, data: AnyData | Graph) -> ColdStartReport:
             :class:`~torch_geometric_cold.ColdStartRegressor`.
         data: The graph, after
             :class:`~torch_geometric_cold.transforms.ColdStartSplit`.
+        whole: The graph before the split. The test nodes then come with their
+            links to other node types, and the baseline gets the means over
+            those nodes.
     """
     check_is_fitted(model)
-    graph = as_graph(data, model.node_type_, model.metapaths_)
+    graph = model._as_fitted(data)
+    linked = with_links(model, graph, whole)
     labelled = graph.labelled('test_mask')
     test = unseen_nodes(model, graph, labelled)
     y, names = to_numpy(graph.y)[test.numpy()], graph.class_names
     truth = model._truth(y, model._label_names(graph))
-    ours = model_outputs(model, graph, test)
-    baseline, plain = baseline_outputs(model, graph, test)
+    ours = model_outputs(model, linked or graph, test, linked is not None)
+    baseline, plain = baseline_outputs(model, linked or graph, test)
 
     metrics = ['r2'] if is_regressor(model) else ['average_precision']
     unseen: list[str] = []
@@ -232,7 +249,7 @@ def cold_start_report(model: Any, data: AnyData | Graph) -> ColdStartReport:
     )
     # Features alone are no control, as unlabelled nodes help without edges.
     control = None
-    if scores[decided_by].low > 0 and has_control(model, graph):
+    if scores[decided_by].low > 0 and not linked and has_control(model, graph):
         for seed in range(CONTROLS):
             found = score(
                 decided_by, outputs_without_edges(model, graph, test, seed)
@@ -241,7 +258,7 @@ def cold_start_report(model: Any, data: AnyData | Graph) -> ColdStartReport:
                 control = found
             if control.low <= 0:
                 break
-    copied = find_copies(model, graph, test)
+    copied = find_copies(model, graph, test) & model.reach_.has_features
     some_copied = copied.any() and (~copied).sum() > 1  # R² needs two.
     reliability = _reliability(ours, truth, metrics[0])
     return ColdStartReport(
@@ -259,7 +276,8 @@ def cold_start_report(model: Any, data: AnyData | Graph) -> ColdStartReport:
         without_copies=score(metrics[0], plain, ~copied)
         if some_copied
         else None,
-        baseline=type(getattr(baseline, 'estimator', baseline)).__name__,
+        baseline=type(getattr(baseline, 'estimator', baseline)).__name__
+        + MEANS * (linked is not None),
         calibration_error=float(np.abs(np.diff(reliability)).mean()),
         reliability=reliability,
         unseen_classes=unseen,

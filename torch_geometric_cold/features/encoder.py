@@ -231,6 +231,13 @@ class FeatureEncoder(torch.nn.Module):
         return torch.cat(list(self.columns.buffers())).sort().values
 
     @property
+    def is_constant(self) -> bool:
+        blocks = self.blocks
+        return 'embedding' in blocks and not bool(
+            blocks['embedding'].scale.any()
+        )
+
+    @property
     def is_bag(self) -> bool:
         """Whether most of the columns that it reads are sparse."""
         sizes = {kind: len(ids) for kind, ids in self.columns.named_buffers()}

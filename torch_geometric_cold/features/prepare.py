@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from torch import Generator, Tensor
 
+from torch_geometric_cold.data import Graph
+from torch_geometric_cold.data.features import Modality
 from torch_geometric_cold.data.subgraph import Subgraph
 from torch_geometric_cold.data.tables.frames import has_times
 
@@ -27,19 +29,29 @@ def fit_encoders(
         keep_ids: Whether to keep enough words for one-hot node ids.
     """
     max_words = max(MAX_WORDS, keep_ids * warm.num_nodes)
-    schema, encoders = warm.graph.schema, {}
-    for name, modality in warm.inputs.items():
-        if has_times(warm.graph.store[name]):
-            raise ValueError(
-                f"'{name}' has dates or durations, which are no numbers. Build "
-                f"the graph with 'from_table', which reads them"
-            )
-        encoders[name] = FeatureEncoder.fit(
-            modality.sample(generator),
-            max_words=max_words,
-            roles=schema.roles(name, modality.width) if schema else None,
+    return {
+        name: fit_encoder(warm.graph, modality, generator, max_words)
+        for name, modality in warm.inputs.items()
+    }
+
+
+def fit_encoder(
+    graph: Graph,
+    modality: Modality,
+    generator: Generator,
+    max_words: int = MAX_WORDS,
+) -> FeatureEncoder:
+    name, roles = modality.name, modality.roles
+    if has_times(graph.store.get(name)):
+        raise ValueError(
+            f"'{name}' has dates or durations, which are no numbers. Build "
+            f"the graph with 'from_table', which reads them"
         )
-    return encoders
+    if graph.schema and not modality.level:
+        roles = graph.schema.roles(name, modality.width)
+    return FeatureEncoder.fit(
+        modality.sample(generator), max_words=max_words, roles=roles
+    )
 
 
 def encode_modalities(
@@ -66,6 +78,14 @@ class Tokens(NamedTuple):
         *weights, bias = linear.to(self.hops[0].device).split([*widths, 1])
         scores = map(EncodedModality.project, self.modalities, weights)
         return self._replace(start=sum(scores, bias))
+
+    def up_to(self, level: int) -> 'Tokens':
+        """Leaves out the inputs of higher levels, which come last."""
+        count = sum(m.modality.level <= level for m in self.modalities)
+        modalities, tokenizers, hops, start = self
+        return Tokens(
+            modalities[:count], tokenizers[:count], hops[:count], start
+        )
 
     def start_at(self, nodes: Tensor) -> Tensor | None:
         return None if self.start is None else self.start[nodes]

@@ -62,6 +62,8 @@ class Tokenizer(torch.nn.Module):
         self.register_buffer('hop_axes', hop_axes)
         self.register_buffer('gain', gain)
         self.weight = None if weight is None else Parameter(weight)
+        #: Whether the gradient of :obj:`weight` is, as in an embedding.
+        self.sparse = weight is not None and len(weight) > DENSE_ROWS
 
     @classmethod
     def fit(
@@ -85,6 +87,8 @@ class Tokenizer(torch.nn.Module):
             hop_width = min(width, max(affordable, LEAST_WIDTH))
         if modality.modality.relation and len(views) > MAX_RELATION_VIEWS:
             hop_width, views = 0, views[:MAX_RELATION_VIEWS]
+        if modality.modality.level:  # Which is a mean over neighbours already.
+            hop_width, views = 0, views[:MAX_RELATION_VIEWS]
         if is_whole:
             axes = None
             if 0 < hop_width < full:
@@ -95,11 +99,6 @@ class Tokenizer(torch.nn.Module):
         basis[gain == 0] = 0
         weight = torch.zeros_like(basis)
         return cls(width, hop_width, basis, weight, gain, normalize)
-
-    @property
-    def sparse(self) -> bool:
-        """Whether the gradient of :obj:`weight` is, as in an embedding."""
-        return self.weight is not None and len(self.weight) > DENSE_ROWS
 
     def config(self) -> dict[str, Any]:
         tensors = {

@@ -25,7 +25,7 @@ Callback = Callable[[Record], Any]
 #: this much, so that the noise of validation does not choose.
 CLEAR_LEAD = 0.01
 # Streams of random numbers, each independent of how much the others draw.
-PREPARE, INITIALIZE, SHUFFLE, SAMPLE, DROPOUT = range(10, 15)
+PREPARE, INITIALIZE, SHUFFLE, SAMPLE, DROPOUT, CHOOSE = range(10, 16)
 
 
 class Batch(NamedTuple):

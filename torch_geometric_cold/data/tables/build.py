@@ -31,7 +31,7 @@ Columns = str | Sequence[str]
 
 def from_table(
     table: Any,
-    features: Any,
+    features: Any = None,
     *,
     id: str | None = None,
     label: str | None = None,
@@ -56,7 +56,8 @@ def from_table(
         features: A list of column names, or a matrix with a row for each row
             of :obj:`table`, or a dict from modality to either. A list becomes
             the modalities ``x_text``, ``x_list``, and ``x`` for the
-            rest. ``'text'`` and ``'x_text'`` name the same modality.
+            rest. ``'text'`` and ``'x_text'`` name the same modality. Without
+            features, a row is known by its links alone.
         id: The column of unique ids, kept as ``node_id``. By default the
             table's index.
         label: The column of classes, or of lists of them, kept as ``y`` and
@@ -93,13 +94,15 @@ def from_table(
         label=None if label is None else str(label),
         target=None if target is None else str(target),
     )
-    reader = ColumnReader(separator, kinds, formats)
+    reader = ColumnReader(separator, kinds, formats, node_type)
     with _offering_other_kinds():
         tables, matrices = _sort_features(rows, features, reader, schema)
     related = {
         str(name): reader.relation(str(name), [rows[c] for c in _listed(part)])
         for name, part in relations.items()
     }
+    if not tables and not matrices:
+        schema.modalities['x'] = []
     if schema.modalities:
         schema.relations = related
     _refuse_leaks(schema, matrices, related)
@@ -126,18 +129,20 @@ def from_table(
     with _offering_other_kinds():
         found = _read_features(rows, tables, matrices, missing or {}, schema)
     store.update(found)
-    store[SCHEMA] = json.dumps(schema.config())
 
     for name, columns in related.items():
         index, entities = read_relation(rows, columns)
         data[name].num_nodes, data[name].node_id = len(entities), entities
         data[node_type, name, name].edge_index = index
+        schema.links[f'{node_type}__{name}__{name}'] = list(columns)
     for name, frame in (edges or {}).items():
         pairs = Table(frame)
         hints = reader.hints(pairs.names[2]) if pairs.columns[2:] else Hints()
         data[node_type, name, node_type].update(
             read_pairs(pairs, name, store.node_id, directed, hints)
         )
+    schema.name_links(node_type, data.edge_types, rows.names)
+    store[SCHEMA] = json.dumps(schema.config())
     if not data.edge_types:
         data[node_type, 'to', node_type].edge_index = torch.zeros(2, 0).long()
     reader.refuse_unused()
@@ -177,6 +182,8 @@ def _sort_features(
     raw modality, and the matrices.
     """
     tables, matrices, named = {}, {}, isinstance(features, Mapping)
+    if features is None or isinstance(features, list | tuple) and not features:
+        return {}, {}
     for name, value in (features if named else {'x': features}).items():
         name = modality_key(name)
         if _are_names(value):

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 from torch_geometric.utils import coalesce, to_undirected
 
 from torch_geometric_cold.data.labels import plain_scalar
+from torch_geometric_cold.ops import Edges
 
 from .cells import CellError, Cells, distinct_pairs
 from .column import Hints
@@ -25,10 +26,47 @@ _USER = re.compile(
     re.IGNORECASE,
 )
 _INTERACTIONS = (
-    "For users' interactions with these rows, add a column that lists each "
-    "row's users, as from log.groupby('item_id')['user_id'].agg(list), and "
-    "name it in 'relations'"
+    "For users' interactions with these rows, call 'from_tables' with "
+    "edges={('user', 'rates', 'item'): {'table': log, 'source': 'user_id', "
+    "'target': 'item_id'}}"
 )
+
+
+class KnownLinks(NamedTuple):
+    """The links of raw rows in one view: each one's row and place in `ids`."""
+
+    rows: np.ndarray
+    codes: np.ndarray
+    ids: list[Any]
+    column: str
+
+    @classmethod
+    def read(cls, table: Table, columns: Sequence[Entities]) -> 'KnownLinks':
+        index, ids = read_relation(table, columns)
+        return cls(index[0].numpy(), index[1].numpy(), ids, columns[0].name)
+
+    def edges(
+        self,
+        count: int,
+        locate: Callable[[Any], int] | None = None,
+        size: int = 0,
+    ) -> Edges:
+        """Leads to places in :obj:`ids`, or to the :obj:`size` nodes that
+        :obj:`locate` knows.
+        """
+        source, target = map(torch.from_numpy, (self.rows, self.codes))
+        if locate is None:
+            return Edges(source, target, None, (count, len(self.ids)))
+        found = torch.tensor(list(map(locate, self.ids)), dtype=torch.long)
+        for text in (str(self.ids[i]) for i in np.flatnonzero(found < 0)):
+            parts = [part.strip() or '.' for part in re.split('[|;,]', text)]
+            if parts[1:] and min(map(locate, parts)) >= 0:
+                raise ValueError(
+                    f"The column {self.column!r} has the joined ids {text!r}. "
+                    f"Pass a list, or text such as ['a', 'b']"
+                )
+        edges = Edges(source, found[target], None, (count, size))
+        return edges.select((edges.target >= 0).nonzero()[:, 0])
 
 
 def read_ids(table: Table, name: str | None) -> list[Any]:
@@ -71,11 +109,15 @@ def read_relation(
     return torch.from_numpy(np.stack(distinct_pairs(pairs))), entities
 
 
-def id_locator(ids: list[Any]) -> Callable[[Any], int]:
-    """Returns a function from a cleaned cell to its row, or -1."""
-    exact = would_merge(map(written, ids), canonical)
-    rows = {key(value, exact): row for row, value in enumerate(ids)}
-    return lambda value: rows.get(key(value, exact), -1)
+class IdLocator:
+    """Finds the row that a cleaned cell names, or -1."""
+
+    def __init__(self, ids: Sequence[Any]) -> None:
+        self.exact = would_merge(map(written, ids), canonical)
+        self.rows = {key(x, self.exact): row for row, x in enumerate(ids)}
+
+    def __call__(self, value: Any) -> int:
+        return self.rows.get(key(value, self.exact), -1)
 
 
 def read_pairs(
@@ -87,7 +129,7 @@ def read_pairs(
             f"The edge table '{name}' must have two id columns "
             f"and perhaps a weight (got {pairs.columns})"
         )
-    locate, ends, unknown = id_locator(ids), [], []
+    locate, ends, unknown = IdLocator(ids), [], []
     for column in pairs.columns[:2]:
         items = pairs[column].distinct
         rows = np.array(items.map(locate), int)
@@ -111,7 +153,7 @@ def read_pairs(
         )
     weight = None
     if len(pairs.columns) == 3:
-        weight = _read_weights(pairs[pairs.columns[2]], name, hints, filled)
+        weight = read_weights(pairs[pairs.columns[2]], name, hints, filled)
     index, weight = coalesce(index, weight, len(ids))
     if not directed:  # A pair that is listed both ways counts once.
         index, weight = to_undirected(index, weight, len(ids), reduce='max')
@@ -142,15 +184,13 @@ def _are_interactions(pairs: Table, index: Tensor, count: int) -> bool:
     return named + bool((index[0] == index[1]).any()) + lowest >= 2
 
 
-def _read_weights(
-    cells: Cells, name: str, hints: Hints, rows: Tensor
-) -> Tensor:
+def read_weights(cells: Cells, name: str, hints: Hints, rows: Tensor) -> Tensor:
     try:
         values = Number.fit(cells, hints).parse(cells)
     except CellError as error:
         raise ValueError(
-            f"{error}. An edge table's third column is its weights: leave it "
-            f"out, or make it numbers"
+            f"{error}. That column is the edge table's weights: leave it out, "
+            f"or make it numbers"
         ) from None
     weight = torch.tensor(values[:, 0], dtype=torch.float32)[rows]
     if not bool((weight >= 0).all()):

@@ -11,15 +11,20 @@ from .column import Column, Hints
 from .dates import Date
 from .kinds import fit_column
 from .numbers import Empty, Number
-from .schema import TableSchema
+from .schema import ColumnKinds, TableSchema
 from .tokens import Entities
 
 
 class ColumnReader:
     """Settles columns by the arguments, or takes them from a fitted schema."""
 
-    def __init__(self, separator: Any, kinds: Any, formats: Any) -> None:
-        self.fitted: TableSchema | None = getattr(kinds, 'schema', None)
+    def __init__(
+        self, separator: Any, kinds: Any, formats: Any, node_type: str = ''
+    ) -> None:
+        self.fitted: TableSchema | None = None
+        if isinstance(kinds, ColumnKinds):
+            kinds = kinds.of(node_type)
+            self.fitted = kinds.schema
         by_column = isinstance(separator, Mapping)
         self.separator = None if by_column else separator or None
         self.kinds, self.formats, self.separators = (

@@ -1,5 +1,5 @@
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any
@@ -12,6 +12,7 @@ from torch_geometric_cold.ops import SparseMatrix
 
 from .cells import distinct_pairs
 from .column import Column, DenseColumn, Hints
+from .edges import KnownLinks
 from .frames import Table
 from .kinds import KINDS
 from .migration import from_format_2
@@ -38,6 +39,8 @@ class TableSchema:
     modalities: dict[str, list[Column]] = field(default_factory=dict)
     #: The columns of each relation that a raw row is asked for.
     relations: dict[str, list[Entities]] = field(default_factory=dict)
+    #: For each view, those in which a raw row may name the nodes it links to.
+    links: dict[str, list[Entities]] = field(default_factory=dict)
     id: str | None = None
     label: str | None = None
     target: str | None = None
@@ -58,10 +61,10 @@ class TableSchema:
         def column(kind: str, **format: Any) -> Column:
             return kinds[kind](**format)
 
-        for part in ('modalities', 'relations'):
+        for part in ('modalities', 'relations', 'links'):
             config[part] = {
                 name: [column(**fields) for fields in columns]
-                for name, columns in config[part].items()
+                for name, columns in config.get(part, {}).items()
             }
         config['y_hints'] = Hints(*config['y_hints'])
         return cls(**config)
@@ -69,7 +72,7 @@ class TableSchema:
     def config(self) -> dict[str, Any]:
         """Returns what JSON can hold."""
         config = dict(vars(self))
-        for part in ('modalities', 'relations'):
+        for part in ('modalities', 'relations', 'links'):
             config[part] = {
                 name: [{'kind': c.kind, **asdict(c)} for c in columns]
                 for name, columns in config[part].items()
@@ -93,8 +96,35 @@ class TableSchema:
     @property
     def names(self) -> list[str]:
         """The columns that count in a new row."""
-        related = [c.name for part in self.relations.values() for c in part]
-        return [*self.features, *related, *filter(None, [self.id])]
+        parts = *self.relations.values(), *self.links.values()
+        related = [column.name for part in parts for column in part]
+        names = *self.features, *related, *filter(None, [self.id])
+        return list(dict.fromkeys(names))
+
+    def name_links(
+        self, node_type: str, edge_types: Sequence[Any], columns: Sequence[str]
+    ) -> None:
+        """Lets a raw row name its links in a column that is called after the
+        far node type, or after the relation if several lead there. A name stays
+        free if the table's :obj:`columns` use it for something else.
+        """
+        ends = {
+            key: key[2] if key[0] == node_type else key[0]
+            for key in edge_types
+            if node_type in key[::2]
+        }
+        taken = {*self.names, self.label, self.target}
+        for key, end in ends.items():
+            found = self.links.setdefault('__'.join(key), [])
+            is_shared = list(ends.values()).count(end) > 1
+            # A table's lists of far ids may well be where the edges came from.
+            others = columns if found or end == node_type else []
+            for name in (end, key[1])[: 1 + is_shared]:
+                if name not in taken and not _slips(name, others):
+                    like = found[0] if found else Entities(name)
+                    found.append(replace(like, name=name))
+            if key[1] == end and end in self.relations:
+                self.relations[end] = list(found)
 
     def roles(self, name: str, width: int) -> list[str] | None:
         """What a modality's first columns hold. The rest are tokens. Returns
@@ -113,23 +143,45 @@ class TableSchema:
 
     def read_relations(self, table: Table) -> dict[str, Modality]:
         """Reads those of which the table has any column."""
-        found, known = {}, {*self.names, self.label, self.target}
-        others = [name.lower() for name in table.names if name not in known]
-        for name, columns in self.relations.items():
-            for absent in (
-                c.name for c in columns if c.name not in table.names
-            ):
-                if near := get_close_matches(
-                    absent.lower(), others, 1, SLIP_SIMILARITY
-                ):
-                    raise ValueError(
-                        f"The table has the column {near[0]!r} but not "
-                        f"{absent!r}. Rename it, or add {absent!r} with empty "
-                        f"cells"
-                    )
-            if given := [c for c in columns if c.name in table.names]:
-                found[RELATION + name] = _read(table, RELATION + name, given)
-        return found
+        return {
+            RELATION + name: _read(table, RELATION + name, given)
+            for name, columns in self.relations.items()
+            if (given := self._given(table, columns))
+        }
+
+    def read_links(
+        self, table: Table, views: Collection[str]
+    ) -> dict[str, KnownLinks]:
+        """Reads the rows' links in some views, where the table has any."""
+        for name in set(self.names) & set(table.names):
+            rivals = [
+                view.split('__')[1]
+                for view, columns in self.links.items()
+                if name in view.split('__')[::2]
+                and any(column.name == name for column in columns)
+            ]
+            if len(rivals) > 1:
+                raise ValueError(
+                    f"Several relations lead to {name!r}. Name that column "
+                    f"after one of {rivals}"
+                )
+        return {
+            view: KnownLinks.read(table, given)
+            for view, columns in self.links.items()
+            if view in views and (given := self._given(table, columns))
+        }
+
+    def _given(self, table: Table, columns: list[Entities]) -> list[Entities]:
+        known = {*self.names, self.label, self.target}
+        others = [name for name in table.names if name not in known]
+        for absent in (c.name for c in columns if c.name not in table.names):
+            if near := _slips(absent, others):
+                raise ValueError(
+                    f"The table has the column {near[0]!r} but not "
+                    f"{absent!r}. Rename it, or add {absent!r} with empty "
+                    f"cells"
+                )
+        return [column for column in columns if column.name in table.names]
 
     def require_agreement(self, given: 'TableSchema') -> None:
         """Refuses a graph whose matrices mean something else than these."""
@@ -173,6 +225,7 @@ class TableSchema:
             later,
             modalities=merge(self.modalities, later.modalities),
             relations=merge(self.relations, later.relations),
+            links=merge(self.links, later.links),
             y_hints=later.y_hints.completed_by(self.y_hints),
         )
 
@@ -191,19 +244,35 @@ class ColumnKinds(dict):
     also brings the formats that the model has saved.
     """
 
-    def __init__(self, schema: TableSchema) -> None:
+    def __init__(
+        self,
+        schema: TableSchema,
+        others: Mapping[str, TableSchema] | None = None,
+    ) -> None:
         super().__init__({c.name: c.kind for c in schema.features.values()})
-        self.schema = schema
+        self.schema, self.others = schema, others or {}
+
+    def of(self, node_type: str) -> 'ColumnKinds':
+        """Those for one of the tables of :func:`from_tables`."""
+        other = self.others.get(node_type)
+        return self if other is None else ColumnKinds(other)
 
     def __or__(self, changes: Any) -> 'ColumnKinds':
-        out = ColumnKinds(self.schema)
+        out = ColumnKinds(self.schema, self.others)
         out.update(self, **changes)
         return out
+
+
+def _slips(name: str, others: Sequence[str]) -> list[str]:
+    lower = [other.lower() for other in others]
+    return get_close_matches(name.lower(), lower, 1, SLIP_SIMILARITY)
 
 
 def _read(table: Table, name: str, columns: Sequence[Column]) -> Modality:
     """Returns the dense columns, and then a one for each distinct token."""
     count = len(table)
+    if not columns:
+        return Modality.constant(name, count)
     dense = [
         np.full((count, 1), np.nan)
         if isinstance(c, Empty)

@@ -6,10 +6,12 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from sklearn.utils import Tags, TransformerTags
-from torch import Tensor
+from torch import Generator, Tensor
 
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.nodes import AnyData
+from torch_geometric_cold.data.paths import IDENTITY, Path
+from torch_geometric_cold.data.reach import ReachGraph
 from torch_geometric_cold.data.subgraph import Subgraph
 from torch_geometric_cold.data.views import Metapath
 from torch_geometric_cold.estimators.base import ColdStartEstimator
@@ -25,6 +27,10 @@ from torch_geometric_cold.features.prepare import fit_encoders
 from torch_geometric_cold.features.rows import read_rows
 from torch_geometric_cold.ops import Edges, View, mean_over
 from torch_geometric_cold.targets.consensus import consensus, edge_prediction
+from torch_geometric_cold.targets.path_choice import (
+    candidates,
+    choose_by_features,
+)
 from torch_geometric_cold.training.loop import INITIALIZE, PREPARE
 from torch_geometric_cold.utils import require_memory, sample_rows
 
@@ -150,6 +156,16 @@ class ColdStartEmbedder(ColdStartEstimator):
             if getattr(self, name) is not None:
                 raise ValueError(f"'{name}' has no effect, since {reason}")
 
+    def _choose_paths(
+        self, graph: ReachGraph, cold: Tensor, generator: Generator
+    ) -> list[Path]:
+        paths = candidates(graph)
+        if graph.has_features and graph.schema is None:
+            # No raw row will come, and in a graph the view reads those links.
+            paths = [path for path in paths if path.level != IDENTITY]
+        nodes = (~cold).nonzero()[:, 0]
+        return paths and choose_by_features(graph, paths, nodes, generator)
+
     def _prepare(self, job: Job) -> Prepared:
         self._refuse_idle_arguments(job)
         generator = job.runtime.generator(PREPARE)
@@ -157,7 +173,7 @@ class ColdStartEmbedder(ColdStartEstimator):
         recipe = job.recipe.sized(warm.num_nodes)
         network = self._start(job, warm)
         modalities = network.read_warm(warm)
-        network.mark_rare(modalities, job.earlier)
+        network.note_inputs(modalities, job.earlier)
         nodes = torch.arange(warm.num_nodes, device=warm.device)
         if recipe.proximity == 'walks':
             nodes = sample_rows(nodes, generator, MAX_ROOTS)

@@ -97,6 +97,7 @@ class EmbedderObjective(Objective):
         else:
             nodes, walks = self._walks(batch).unique(return_inverse=True)
             rows = read_rows(self.modalities, nodes).to(self.network.device)
+        rows = self.network.hide_links(rows, batch.dropout)
         if len(self.modalities) > 1:
             rows = rows.hide(
                 hide_modalities(

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Generator, Tensor
 from torch_geometric.utils import index_to_mask
 
+from torch_geometric_cold.data.features import RELATION
 from torch_geometric_cold.data.labels import plain_scalar
 from torch_geometric_cold.data.subgraph import Subgraph
 from torch_geometric_cold.data.views import Metapath
@@ -21,12 +22,14 @@ from torch_geometric_cold.features.prepare import (
     encode_modalities,
     fit_encoders,
 )
-from torch_geometric_cold.features.rows import EncodedModality, read_rows
+from torch_geometric_cold.features.rows import EncodedModality, Rows, read_rows
 from torch_geometric_cold.nn.init import reset_layers
+from torch_geometric_cold.ops import SparseMatrix
 from torch_geometric_cold.training.loop import INITIALIZE, PREPARE, train
 from torch_geometric_cold.utils import blocks, cpu_by_default, require_at_least
 
 from .candidates import RELATED, read_candidates
+from .known import from_graph, from_rows
 from .network import LinkNetwork
 from .objective import QueryObjective, RankerObjective
 from .ranker import SPACES, LookAlikes, Ranker, Shortlist
@@ -88,12 +91,19 @@ class ColdStartLinkPredictor(ColdStartEstimator):
         self.node_type = node_type
 
     def predict(
-        self, nodes: Any, k: int = 10, view: Any = None, *, index: Any = None
+        self,
+        nodes: Any,
+        k: int = 10,
+        view: Any = None,
+        *,
+        use_edges: bool = False,
+        index: Any = None,
     ) -> tuple[Tensor, Tensor]:
         """Returns each node's likeliest links, best first, as positions in the
         fitted graph and their scores, each ``[n, k]``. A score is the
         candidate's expected share of the node's links. Beyond the recipe's
         :obj:`shortlist` it is zero, and candidates go by their votes alone.
+        Known links help, and are left out while other candidates remain.
 
         Args:
             nodes: Raw rows, a matrix, a dict of modalities, or a graph.
@@ -102,17 +112,25 @@ class ColdStartLinkPredictor(ColdStartEstimator):
                 warm nodes, and any other the nodes at its far end.
                 ``'related'`` ranks warm nodes by all views, and is the default
                 where there are several.
+            use_edges: Whether a graph's edges count as known links, as a raw
+                row's own always do.
             index: The nodes wanted, as positions or a mask. By default all.
         """
         nodes, view = self._read(nodes), self.resolve_view(view)
-        found, score = self._rank(nodes, k, view, index)
+        found, score = self._rank(nodes, k, view, use_edges, index)
         home = home_device(nodes.modalities)
         return self.network_.rankers[view].data.positions[found].to(
             home
         ), score.to(home)
 
     def predict_frame(
-        self, nodes: Any, k: int = 10, view: Any = None, *, index: Any = None
+        self,
+        nodes: Any,
+        k: int = 10,
+        view: Any = None,
+        *,
+        use_edges: bool = False,
+        index: Any = None,
     ) -> 'pd.DataFrame':
         """Returns a pandas table with :obj:`k` lines for each node, under its
         own index: the candidate's ``id``, its ``rank`` from 1 and its
@@ -121,7 +139,7 @@ class ColdStartLinkPredictor(ColdStartEstimator):
         import pandas as pd
 
         nodes, view = self._read(nodes), self.resolve_view(view)
-        found, score = self._rank(nodes, k, view, index)
+        found, score = self._rank(nodes, k, view, use_edges, index)
         ranker, found = self.network_.rankers[view], found.flatten()
         ids = ranker.data.positions[found].tolist()
         if ranker.ids is not None:
@@ -172,7 +190,7 @@ class ColdStartLinkPredictor(ColdStartEstimator):
 
     @torch.no_grad()
     def _rank(
-        self, nodes: Nodes, k: int, view: str, index: Any
+        self, nodes: Nodes, k: int, view: str, use_edges: bool, index: Any
     ) -> tuple[Tensor, Tensor]:
         network, ranker = self.network_, self.network_.rankers[view]
         require_at_least(1, k=k)
@@ -190,22 +208,64 @@ class ColdStartLinkPredictor(ColdStartEstimator):
                 count, k, dtype=torch.long, device=network.device
             )
             score = torch.empty(count, k, device=network.device)
+            known = self._known_links(nodes, use_edges)
             for part in _batches(network, count, k):
-                rows = network.encode(
-                    nodes.modalities, part if index is None else index[part]
+                at = (
+                    torch.arange(part.start, part.stop)
+                    if index is None
+                    else index[part]
                 )
-                query, spaces = network.search(rows)
-                shortlist = network.shortlist(view, query, spaces, k)
-                scores = ranker(shortlist.signals)
-                if view == RELATED:
-                    scores += RELATED_SIMILARITY * _likeness(shortlist, spaces)
-                # Further candidates keep the order of their votes, so that the
-                # first ones and their scores do not depend on k.
-                scores[:, network.shortlist_size :] = -torch.inf
-                scores, best = scores.sort(dim=1, descending=True, stable=True)
-                score[part] = scores.softmax(1)[:, :k]
-                found[part] = shortlist.candidates.gather(1, best[:, :k])
+                rows = network.encode(
+                    nodes.modalities, part if index is None else at
+                )
+                links = {v: x[at.to(x.device)] for v, x in known.items()}
+                found[part], score[part] = self._rank_rows(rows, links, k, view)
         return found, score
+
+    def _known_links(
+        self, nodes: Nodes, use_edges: bool
+    ) -> dict[str, SparseMatrix]:
+        rankers = self.network_.rankers
+        if use_edges:
+            return from_graph(nodes.graph, rankers)
+        if nodes.table is None or self.schema_ is None:
+            return {}
+        links = self.schema_.read_links(nodes.table, rankers)
+        return from_rows(links, rankers, len(nodes))
+
+    def _rank_rows(
+        self, rows: Rows, links: dict[str, SparseMatrix], k: int, view: str
+    ) -> tuple[Tensor, Tensor]:
+        network, rankers = self.network_, self.network_.rankers
+        # Known relations have a space of their own in the related view.
+        links = {
+            name: x
+            for name, x in links.items()
+            if name == view
+            or view == RELATED
+            and f'{RELATION}{rankers[name].node_type}' not in network.encoders
+        }
+        answered = [
+            x for v, x in links.items() if v == view or not rankers[v].node_type
+        ]
+        query, spaces = network.search(rows, known=links)
+        spare = sum(int(x.ptr.diff().max()) for x in answered)
+        shortlist = network.shortlist(view, query, spaces, k + spare)
+        scores = rankers[view](shortlist.signals)
+        if view == RELATED:
+            scores += RELATED_SIMILARITY * _likeness(shortlist, spaces)
+        # Further candidates keep the order of their votes, so that the first
+        # ones and their scores do not depend on k.
+        scores[:, network.shortlist_size :] = -1e30
+        pairs = torch.arange(len(query), device=query.device)[:, None] << 32
+        for x in answered:
+            is_known = torch.isin(
+                pairs | shortlist.candidates, x.row << 32 | x.col
+            )
+            scores[is_known] = -torch.inf
+        scores, best = scores.sort(dim=1, descending=True, stable=True)
+        shares = scores.softmax(1).where(scores > -1e30, 0.0)
+        return shortlist.candidates.gather(1, best[:, :k]), shares[:, :k]
 
     def _prepare(self, job: Job) -> Prepared:
         recipe, generator = job.recipe, job.runtime.generator(PREPARE)
@@ -225,7 +285,7 @@ class ColdStartLinkPredictor(ColdStartEstimator):
             encoders, arguments, recipe.look_alikes, recipe.shortlist
         )
         network.initialize(job.runtime.generator(INITIALIZE))
-        network.mark_rare(features)
+        network.note_inputs(features)
         count = min(int(HOLD_OUT * warm.num_nodes), recipe.num_held_out)
         held = torch.randperm(warm.num_nodes, generator=generator)[:count]
         return Prepared(

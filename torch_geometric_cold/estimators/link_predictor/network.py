@@ -9,12 +9,16 @@ from torch_geometric_cold.estimators.network import Network
 from torch_geometric_cold.features import FeatureEncoder
 from torch_geometric_cold.features.rows import Rows
 from torch_geometric_cold.nn import CoCoMG
-from torch_geometric_cold.ops import BlockMatrix
+from torch_geometric_cold.ops import BlockMatrix, SparseMatrix
 from torch_geometric_cold.utils import uneven_blocks
 
 from .candidates import RELATED
+from .known import overlap
 from .ranker import LookAlikes, Ranker, Shortlist
 from .search import MAX_ENTRIES, FeatureIndex, dot_all
+
+#: What a view's shared links weigh in a likeness, beside the features.
+LINK_WEIGHT = 3.0
 
 
 class LinkNetwork(Network):
@@ -28,6 +32,7 @@ class LinkNetwork(Network):
     model_class = CoCoMG
     title = 'the query network'
     output_name = 'embeddings'
+    reads_edges = False
     embeddings: Tensor
 
     def __init__(
@@ -74,15 +79,29 @@ class LinkNetwork(Network):
         )
 
     def search(
-        self, rows: Rows, selves: Tensor | None = None
+        self,
+        rows: Rows,
+        selves: Tensor | None = None,
+        known: Mapping[str, SparseMatrix] | None = None,
     ) -> tuple[Tensor, list[LookAlikes]]:
-        """Returns the queries' embeddings and each space's look-alikes."""
+        """Returns the queries' embeddings and each space's look-alikes.
+
+        Args:
+            known: The queries' links in some views.
+        """
         query, count = self(rows), len(self.embeddings)
         features = BlockMatrix.join(rows.features[: self.num_features])
         tables = [
             self.indexes[0](features, count),
             dot_all(query, self.embeddings),
         ]
+        if known:
+            shared = sum(overlap(x, self.rankers[v]) for v, x in known.items())
+            views = sum(x.ptr.diff()[:, None] > 0 for x in known.values())
+            tables = [
+                (x + LINK_WEIGHT * shared) / (1 + LINK_WEIGHT * views)
+                for x in tables
+            ]
         if relations := rows.features[self.num_features :]:
             tables.append(self.indexes[1](BlockMatrix.join(relations), count))
         if selves is not None:

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_geometric_cold.data.tables.edges import IdLocator
 from torch_geometric_cold.nn.mlp import Linear
 from torch_geometric_cold.ops import SparseMatrix
 from torch_geometric_cold.utils.buffers import Buffers
@@ -85,6 +86,8 @@ class Ranker(torch.nn.Module):
         if weights is not None:
             self.mlp.load_state_dict(weights)
         self._sums: Tensor | None = None
+        self._voters: SparseMatrix | None = None
+        self._locator: IdLocator | None = None
 
     def __len__(self) -> int:
         return len(self.data.positions)
@@ -106,6 +109,18 @@ class Ranker(torch.nn.Module):
             col.new_ones((), dtype=torch.float32).expand(len(col)),
             len(self),
         )
+
+    @property
+    def voters(self) -> SparseMatrix:
+        """For each candidate, the warm nodes that link to it."""
+        if self._voters is None or self._voters.device != self.data.col.device:
+            self._voters = self.links.t()
+        return self._voters
+
+    def locate(self, value: Any) -> int:
+        """Returns the candidate that has an id, or -1."""
+        self._locator = self._locator or IdLocator(self.ids or [])
+        return self._locator(value)
 
     def neighbor_sums(self, embeddings: Tensor) -> Tensor:
         """For each candidate, the sum over the nodes that link to it."""

@@ -7,11 +7,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import torch
 from sklearn.base import clone
-from torch import Tensor
+from torch import Generator, Tensor
 
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.arrays import as_tensor, to_numpy
+from torch_geometric_cold.data.features import Modality
 from torch_geometric_cold.data.labels import labelled_mask, read_y
+from torch_geometric_cold.data.paths import Path
+from torch_geometric_cold.data.reach import ReachGraph
 from torch_geometric_cold.data.subgraph import Subgraph
 from torch_geometric_cold.data.tables.cells import Cells
 from torch_geometric_cold.data.tables.column import Hints
@@ -24,6 +27,11 @@ from torch_geometric_cold.features import FeatureEncoder
 from torch_geometric_cold.features.prepare import Tokens, fit_encoders
 from torch_geometric_cold.ops import View
 from torch_geometric_cold.targets.linear_student import LinearStudent
+from torch_geometric_cold.targets.path_choice import (
+    NODES,
+    candidates,
+    choose_by_labels,
+)
 from torch_geometric_cold.targets.soft_labels import soft_labels
 from torch_geometric_cold.targets.supervision import Supervision
 from torch_geometric_cold.training.loop import INITIALIZE, PREPARE, Record
@@ -134,9 +142,8 @@ class SupervisedEstimator(ColdStartEstimator):
         if y is None:
             return graph
         graph = Graph(copy.copy(graph.data), graph.node_type, graph.metapaths)
-        nodes = Nodes(
-            list(graph.modalities.values()), graph, graph.store.get('node_id')
-        )
+        rows = [Modality.constant('x', graph.num_nodes)]
+        nodes = Nodes(rows, graph, graph.store.get('node_id'))
         old = graph.y
         new = graph.store.y = nodes.aligned(y, as_tensor(y, 'y'), 'y')
         if old is not None and (
@@ -151,6 +158,21 @@ class SupervisedEstimator(ColdStartEstimator):
         labels = [x for x in (job.graph.y, *masks) if x is not None]
         return super()._data_tensors(job) + labels
 
+    def _choose_paths(
+        self, graph: ReachGraph, cold: Tensor, generator: Generator
+    ) -> list[Path]:
+        paths = candidates(graph)
+        if graph.schema and graph.schema.id and graph.schema.modalities:
+            # Raw rows may name older rows, and bring no graph to find them in.
+            paths += graph.far.direct_paths(str(graph.node_type))
+        if not paths:
+            return []
+        labels = Supervision.read(graph, cold, self._numeric)
+        nodes = sample_rows(labels.train.nonzero()[:, 0], generator, NODES)
+        return choose_by_labels(
+            graph, paths, nodes, labels.targets(nodes), labels.task, generator
+        )
+
     def _prepare(self, job: Job) -> Prepared:
         recipe, generator = job.recipe, job.runtime.generator(PREPARE)
         labels = Supervision.read(job.graph, job.cold, self._numeric)
@@ -162,7 +184,7 @@ class SupervisedEstimator(ColdStartEstimator):
         network.non_negative = labels.is_non_negative and (
             job.earlier is None or job.earlier.non_negative
         )
-        network.mark_rare(tokens.modalities, job.earlier)
+        network.note_inputs(tokens.modalities, job.earlier)
         truth, known = (x.to(warm.device) for x in labels.warm_targets())
         # A validation node that the student has met no longer looks cold.
         nodes = (~labels.val[~labels.cold]).nonzero()[:, 0].to(warm.device)
@@ -180,16 +202,21 @@ class SupervisedEstimator(ColdStartEstimator):
             )
         if recipe.linear_share:
             taught = nodes if recipe.soft_labels else known.nonzero()[:, 0]
-            linear = LinearStudent(
-                tokens, target, taught, labels.task, generator
-            )
+            for level in sorted(set(network.levels)):
+                part = tokens
+                if (old := network.linear_at(level)) is not None:
+                    part = tokens.starting_from(old[:, outputs.columns])
+                linear = LinearStudent(
+                    part.up_to(level), target, taught, labels.task, generator
+                )
+                network.add_linear(level, linear.weights(), outputs.columns)
             blend = linear.edge_blend(warm.views, known, network.model.num_hops)
-            share = (
+            network.set_edge_blend(blend, outputs.columns)
+            network.linear_share = (
                 job.validated.calibration[0]
                 if job.validated
                 else recipe.linear_share
             )
-            network.add_linear(linear.weights(), share, blend, outputs.columns)
             smooth = linear.predictions() if recipe.smoothing else None
 
         val = sample_rows(labels.val.nonzero()[:, 0], generator, MAX_VALIDATION)
@@ -245,7 +272,9 @@ class SupervisedEstimator(ColdStartEstimator):
             if job.validated
             else objective.validation.calibrate()
         )
-        network.linear_share, factor, shift = prepared.calibration
+        network.linear_share, factor, shift, network.linked = (
+            prepared.calibration
+        )
         if getattr(self, 'class_weight', None) is None:  # Which sets the prior.
             shift = network.scale[columns] * shift.to(network.device)
             network.offset[columns] += shift

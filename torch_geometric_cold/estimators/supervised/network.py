@@ -6,6 +6,7 @@ import torch
 from torch import Generator, Tensor
 from torch.nn import ModuleDict, ModuleList
 
+from torch_geometric_cold.data.paths import OWN
 from torch_geometric_cold.data.subgraph import Subgraph
 from torch_geometric_cold.estimators.network import Network
 from torch_geometric_cold.estimators.warm_start import (
@@ -21,6 +22,7 @@ from torch_geometric_cold.nn import NTSFormer
 from torch_geometric_cold.nn.tasks import TASKS
 from torch_geometric_cold.ops import Matrix, to_dense
 from torch_geometric_cold.utils import move
+from torch_geometric_cold.utils.buffers import Buffers
 
 #: Encoded rows have unit length. This one suits the experts' first layer.
 GAIN = 8.0
@@ -37,6 +39,10 @@ class SupervisedNetwork(Network):
         edge_blend: The weights of :meth:`LinearStudent.edge_blend`.
         non_negative: Whether numbers are cut off at zero.
         trends: The state of a :class:`Trend`, by the modality's position.
+        fallbacks: For each level but the highest, the linear model for rows
+            that have no input above it.
+        linked: The linear model's share and a factor on the scores for rows
+            that have links, if no validation node had any.
     """
 
     model_class = NTSFormer
@@ -58,6 +64,8 @@ class SupervisedNetwork(Network):
         edge_blend: dict[str, Any] | None = None,
         non_negative: bool = False,
         trends: Mapping[str, dict[str, Tensor]] | None = None,
+        fallbacks: Mapping[str, Tensor] | None = None,
+        linked: Sequence[float] | None = None,
     ) -> None:
         super().__init__(encoders, arguments)
         self.tokenizers: Any = ModuleList(
@@ -69,6 +77,7 @@ class SupervisedNetwork(Network):
         self.trends: Any = ModuleDict(
             {i: Trend(**state) for i, state in (trends or {}).items()}
         )
+        self.fallbacks, self.linked = Buffers(**fallbacks or {}), linked
         count = arguments['out_channels']
         self.register_buffer(
             'scale', torch.ones(count) if scale is None else scale
@@ -89,6 +98,8 @@ class SupervisedNetwork(Network):
             'edge_blend': self.edge_blend,
             'non_negative': self.non_negative,
             'trends': {i: trend.tensors() for i, trend in self.trends.items()},
+            'fallbacks': self.fallbacks.tensors(),
+            'linked': self.linked,
         }
 
     def read_warm(self, warm: Subgraph) -> Tokens:
@@ -113,7 +124,12 @@ class SupervisedNetwork(Network):
 
     def linear_scores(self, rows: Rows) -> Tensor:
         assert self.linear is not None
-        return rows.joined() @ self.linear[:-1] + self.linear[-1]
+        x = rows.joined()
+        scores = x @ self.linear[:-1] + self.linear[-1]
+        for level, weight in sorted(self.fallbacks.named_buffers())[::-1]:
+            fallback = x @ weight[:-1] + weight[-1]
+            scores = scores.where(self.has_above(int(level), rows), fallback)
+        return scores
 
     def scores(self, rows: Rows) -> Tensor:
         return self.with_linear(self.student(rows), rows)
@@ -121,9 +137,18 @@ class SupervisedNetwork(Network):
     def with_linear(self, scores: Tensor, rows: Rows) -> Tensor:
         if self.linear is None:
             return scores
-        return scores.lerp(self.linear_scores(rows), self.linear_share)
+        share: Any = self.linear_share
+        if self.linked:
+            share = torch.where(
+                self.has_above(OWN, rows), self.linked[0], share
+            )
+        return scores.lerp(self.linear_scores(rows), share)
 
     def finish(self, scores: Tensor, rows: Rows) -> Tensor:
+        if self.linked:
+            scores = scores * torch.where(
+                self.has_above(OWN, rows), self.linked[1], 1.0
+            )
         if (trend := rows.trend) is not None:
             if self.task.name == 'poisson':  # Growth goes on as a line.
                 trend = trend.where(trend < 0, trend.abs().log1p())
@@ -136,6 +161,18 @@ class SupervisedNetwork(Network):
 
     def without_unit(self, rows: Rows) -> Tensor:
         return self.scores(rows) if self.task.is_numeric else self(rows)
+
+    def logits(self, out: Tensor) -> Tensor:
+        if self.task.name == 'multilabel':
+            return out.logit(1e-7)
+        return out if self.task.is_numeric else out.clamp(min=1e-30).log()
+
+    def for_fine_tuning(self) -> 'SupervisedNetwork':
+        if self.linear is not None:
+            self.linear = torch.nn.Parameter(self.linear)
+        for tokenizer in self.tokenizers:
+            tokenizer.sparse = False
+        return self.requires_grad_()
 
     def with_trend(self, rows: Rows, measured: Callable[[int], Matrix]) -> Rows:
         parts = [
@@ -157,26 +194,33 @@ class SupervisedNetwork(Network):
                 self.trends[str(i)] = trend.to(self.device)
             weight = weight[encoder.out_width :]
 
-    def add_linear(
-        self,
-        weights: Tensor,
-        share: float,
-        blend: dict[str, Any],
-        columns: Tensor,
-    ) -> None:
-        """Adds to the linear model's weights for some outputs."""
-        if self.linear is None:
-            self.linear = torch.zeros(len(weights), self.model.out_channels)
-        weights, learned = weights.cpu(), self.linear[:, columns].any(0)
+    def linear_at(self, level: int) -> Tensor | None:
+        if level == max(self.levels):
+            return self.linear
+        return getattr(self.fallbacks, str(level), None)
+
+    def add_linear(self, level: int, weights: Tensor, columns: Tensor) -> None:
+        """Adds to the weights of a level's linear model, for some outputs."""
+        width = sum(encoder.out_width for encoder in self.encoders.values())
+        if (linear := self.linear_at(level)) is None:
+            linear = torch.zeros(width + 1, self.model.out_channels)
+        weights, learned = weights.cpu(), linear[:, columns].any(0)
         if self.task.name == 'multiclass' and bool(learned.any()):
             # A softmax ignores a common term. This one keeps the absent classes
             # level with the other old ones.
             weights = weights - weights[:, learned].mean(1, keepdim=True)
-        self.linear[:, columns] += weights
+        linear[: len(weights) - 1, columns] += weights[:-1]
+        linear[-1, columns] += weights[-1]
+        if level == max(self.levels):
+            self.linear = linear
+        else:
+            self.fallbacks.register_buffer(str(level), linear)
+
+    def set_edge_blend(self, blend: dict[str, Any], columns: Tensor) -> None:
         prior = torch.zeros(self.model.out_channels).index_copy(
             0, columns, blend['prior'].cpu()
         )
-        self.linear_share, self.edge_blend = share, blend | {'prior': prior}
+        self.edge_blend = blend | {'prior': prior}
 
     def extended(
         self, warm: Subgraph, source: list[int], generator: Generator
@@ -210,8 +254,12 @@ class SupervisedNetwork(Network):
         for key, weight in config['weights'].items():
             if '_head.2.' in key:  # The last layers.
                 config['weights'][key] = by_output(weight)
-        if (linear := config['linear']) is not None:
-            linear = with_zero_rows(linear, old, new)
-            config['linear'] = by_output(linear.t()).t().contiguous()
+        for holder in (config, config['fallbacks']):
+            for key in ['linear'] if holder is config else list(holder):
+                if holder[key] is not None:
+                    linear = with_zero_rows(holder[key], old, new)
+                    holder[key] = by_output(linear.t()).t().contiguous()
         config['arguments']['out_channels'] = len(source)
-        return self.from_config(config | {'edge_blend': None, 'trends': None})
+        return self.from_config(
+            config | dict.fromkeys(('edge_blend', 'trends', 'linked'))
+        )

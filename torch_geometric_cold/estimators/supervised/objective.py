@@ -59,6 +59,7 @@ class SupervisedObjective(Objective):
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         network, recipe, nodes = self.network, self.recipe, batch.nodes
         rows = read_rows(self.modalities, nodes).to(network.device)
+        rows = network.hide_links(rows, batch.dropout)
         missing = rows.missing
         features = [
             x.dropout(rates, batch.dropout)

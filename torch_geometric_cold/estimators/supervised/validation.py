@@ -9,6 +9,7 @@ import torch
 from scipy.optimize import minimize_scalar
 from torch import Tensor
 
+from torch_geometric_cold.data.paths import OWN
 from torch_geometric_cold.features.rows import Rows
 from torch_geometric_cold.nn.tasks import Task
 
@@ -53,17 +54,21 @@ class Validation:
         return right | out if accuracy_first else out | right
 
     @torch.no_grad()
-    def calibrate(self) -> tuple[float, float, Tensor]:
-        """Adjusts the linear model's share. Returns it, and a factor and a
-        shift for the scores.
+    def calibrate(self) -> tuple[float, float, Tensor, list[float] | None]:
+        """Adjusts the linear model's share. Returns it, a factor and a shift
+        for the scores, and the network's :obj:`linked`.
         """
-        network = self.network
+        network, linked = self.network, None
         if len(self.target) == 0:
-            return network.linear_share, 1.0, torch.zeros(len(self.columns))
+            shift = torch.zeros(len(self.columns))
+            return network.linear_share, 1.0, shift, linked
         scores, target = self._blend().cpu(), self.target.cpu()
         factor = fit_scale(scores, target, self.task)
         shift = fit_shift(factor * scores, target, self.task)
-        return network.linear_share, factor, shift
+        if any(network.levels) and not network.has_above(OWN, self.rows).any():
+            # Nodes without links say nothing about those that have some.
+            linked = [self.prior_share, 1 / factor]
+        return network.linear_share, factor, shift, linked
 
     def _blend(self) -> Tensor:
         """Sets the linear model's share to its posterior mean, so that a few

@@ -1,0 +1,160 @@
+"""Chooses the paths that a model reads, by what they teach out of fold."""
+
+from collections.abc import Sequence
+
+import torch
+from scipy.special import ndtri
+from torch import Generator, Tensor
+
+from torch_geometric_cold.data.features import RELATION, Modality
+from torch_geometric_cold.data.paths import Path
+from torch_geometric_cold.data.reach import ReachGraph
+from torch_geometric_cold.features import FeatureEncoder
+from torch_geometric_cold.features.prepare import fit_encoder
+from torch_geometric_cold.features.rows import encode_rows
+from torch_geometric_cold.nn.tasks import Task
+from torch_geometric_cold.ops import BlockMatrix, principal_basis
+from torch_geometric_cold.utils import sample_rows
+
+from .ridge import TUNING_TARGETS, Ridge
+from .stack import Stack
+from .stacking import stratified_folds
+
+#: So many paths are tried, the short ones first, each on so many nodes.
+MAX_CANDIDATES, NODES = 256, 2000
+#: So many are kept for the far nodes' features, and as many for their ids.
+MAX_CHOSEN = 4
+#: A path of two steps is passed over if its means would hold more values.
+MAX_VALUES = 2**27
+#: The chance that any path of pure noise is chosen.
+SIGNIFICANCE = 0.05
+
+
+def candidates(graph: ReachGraph) -> list[Path]:
+    """Lists the paths, but for the ids that a known relation holds already."""
+    if graph.node_type is None:
+        return []
+    return [
+        path
+        for path in graph.far.paths(graph.node_type)
+        if path.modality
+        or path.hops[1:]
+        or RELATION + path.end not in graph.own_inputs
+    ][:MAX_CANDIDATES]
+
+
+def choose_by_labels(
+    graph: ReachGraph,
+    paths: Sequence[Path],
+    nodes: Tensor,
+    target: Tensor,
+    task: Task,
+    generator: Generator,
+) -> list[Path]:
+    """Keeps those that predict the targets, or the part of them that the nodes'
+    own features leave unexplained. :obj:`target` has a row for each node.
+    """
+    rows = torch.arange(len(nodes))
+    rows, fold = stratified_folds(rows, target, generator)
+    nodes, target = nodes[rows], target[rows].to(graph.device)
+    fold = fold.to(graph.device)
+    own = _own_blocks(graph, nodes, generator)
+    targets = [target]
+    if own:
+        ridges, bias = Stack.fit(own, target, fold, task)
+        guess = task.predict(sum((r.out_of_fold for r in ridges), bias))
+        targets.insert(0, target - guess)
+    scores = _scores(graph, paths, nodes, targets, fold, generator)
+    least = -ndtri(SIGNIFICANCE / len(paths) / len(targets))
+    chosen = [path for path, found in scores.items() if max(found) > least]
+    return _best(chosen if chosen or own else list(scores), scores)
+
+
+def choose_by_features(
+    graph: ReachGraph,
+    paths: Sequence[Path],
+    nodes: Tensor,
+    generator: Generator,
+) -> list[Path]:
+    """Without labels, a path of two steps must predict the main directions of
+    the nodes' own features. Those only rank the paths of one step.
+    """
+    nodes = sample_rows(nodes, generator, NODES)
+    target = torch.zeros(len(nodes), 1, device=graph.device)
+    if own := _own_blocks(graph, nodes, generator):
+        x = BlockMatrix.join(own)
+        size = min(TUNING_TARGETS, x.shape[1])
+        target = x @ principal_basis(x, size, generator)
+    rows = torch.arange(len(nodes), device=graph.device)
+    rows, fold = stratified_folds(rows, target, generator)
+    nodes, target = nodes[rows.cpu()], target[rows]
+    scores = _scores(graph, paths, nodes, [target], fold, generator)
+    least = -ndtri(SIGNIFICANCE / len(paths)) if own else -torch.inf
+    chosen = [p for p, (z,) in scores.items() if z > least or not p.hops[1:]]
+    return _best(chosen, scores)
+
+
+def _best(paths: list[Path], scores: dict[Path, list[float]]) -> list[Path]:
+    """Features and ids do not compete. Ids often fit better, but a new far node
+    has only its features.
+    """
+    ranked = sorted(paths, key=scores.__getitem__, reverse=True)
+    features = [path for path in ranked if path.modality][:MAX_CHOSEN]
+    ids = [path for path in ranked if not path.modality][:MAX_CHOSEN]
+    return sorted(features + ids, key=lambda path: (path.level, path.name))
+
+
+def _scores(
+    graph: ReachGraph,
+    paths: Sequence[Path],
+    nodes: Tensor,
+    targets: Sequence[Tensor],
+    fold: Tensor,
+    generator: Generator,
+) -> dict[Path, list[float]]:
+    """Scores each usable path on each target."""
+    scores = {}
+    for path in paths:
+        if (means := graph.read(path, nodes)) is None:
+            continue
+        if path.hops[1:] and means.row_size * graph.num_nodes > MAX_VALUES:
+            continue
+        if blocks := _blocks(graph, means, generator):
+            scores[path] = [_z_score(blocks, y, fold) for y in targets]
+    return scores
+
+
+def _z_score(blocks: list[BlockMatrix], target: Tensor, fold: Tensor) -> float:
+    """Of the covariance between a target and its prediction out of fold."""
+    widest = target.var(0, correction=0).argsort(descending=True, stable=True)
+    target = (target - target.mean(0))[:, widest[:TUNING_TARGETS]]
+    guess = sum(Ridge.fit(x, target, fold).out_of_fold for x in blocks)
+    products = (guess * target).sum(1)
+    # Two rows predict each other, which doubles the variance.
+    error = (2 * products.var(correction=0) / len(products)).sqrt()
+    return float(products.mean() / error.clamp(min=1e-12))
+
+
+def _own_blocks(
+    graph: ReachGraph, nodes: Tensor, generator: Generator
+) -> list[BlockMatrix]:
+    return [
+        block
+        for modality in graph.modalities.values()
+        for block in _blocks(graph, modality.select(nodes), generator)
+    ]
+
+
+def _blocks(
+    graph: ReachGraph, modality: Modality, generator: Generator
+) -> list[BlockMatrix]:
+    """Encodes a modality, unless it is absent or the same on every row."""
+    if bool(modality.missing.all()):
+        return []
+    encoder: FeatureEncoder = fit_encoder(graph, modality, generator)
+    if encoder.is_constant:
+        return []
+    rows = encode_rows(
+        modality, encoder.to(graph.device), slice(0, len(modality))
+    )
+    return [BlockMatrix([x]) for x in rows[0].blocks]
