@@ -196,6 +196,17 @@ def test_multiplex(real_data, name, shape, edges, splits):
         )
 
 
+@pytest.mark.parametrize(
+    'name, papers', [('DBLPGraph', 14328), ('DBLPTables', 14376)]
+)
+def test_relational(real_data, name, papers):
+    data = load_dataset(name, real_data)
+    sizes = [data[key].num_nodes for key in ('author', 'paper', 'venue')]
+    assert sizes == [4057, papers, 20]
+    assert data['writes'].num_edges == 19645
+    assert data['author'].y.bincount().tolist() == [1197, 745, 1109, 1006]
+
+
 def test_synthetic_graph():
     data = synthetic_graph(1000, 4, 3, {'x_a': 5}, degree=6, homophily=0.6)
     assert_same_graph(data, synthetic_graph(1000, 4, 3, {'x_a': 5}, 6, 0.6))

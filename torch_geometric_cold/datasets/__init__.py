@@ -3,6 +3,7 @@
 from .catalog import load_dataset
 from .multimodal import MultimodalDataset
 from .multiplex import MultiplexDataset
+from .relational import RelationalDataset
 from .single_view import SingleViewDataset
 from .synthetic import synthetic_graph
 from .wordnet import WordNetDataset
@@ -10,6 +11,7 @@ from .wordnet import WordNetDataset
 __all__ = [
     'MultimodalDataset',
     'MultiplexDataset',
+    'RelationalDataset',
     'SingleViewDataset',
     'WordNetDataset',
     'load_dataset',

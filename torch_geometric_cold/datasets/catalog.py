@@ -5,12 +5,14 @@ from torch_geometric_cold.data.nodes import AnyData
 
 from .multimodal import MultimodalDataset
 from .multiplex import MultiplexDataset
+from .relational import RelationalDataset
 from .single_view import SingleViewDataset
 from .synthetic import synthetic_graph
 from .wordnet import WordNetDataset
 
 _DATASETS = (
     MultiplexDataset,
+    RelationalDataset,
     SingleViewDataset,
     MultimodalDataset,
     WordNetDataset,
