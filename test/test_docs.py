@@ -1,12 +1,16 @@
 import re
+import shutil
+from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch_geometric.datasets import Planetoid
 
 from helpers import ROOT, python
 from torch_geometric_cold import ColdStartClassifier, ColdStartEmbedder
+from torch_geometric_cold.data import from_tables
 from torch_geometric_cold.evaluation import linear_probe
 from torch_geometric_cold.transforms import ColdStartSplit
 
@@ -39,6 +43,21 @@ def test_the_imdb_guide(real_data, tmp_path):
     assert python(
         examples / 'imdb_serve.py', film, cwd=tmp_path
     ).stdout.startswith('Action')
+
+
+def test_dblp_goes_from_its_files_to_a_model(real_data, tmp_path, monkeypatch):
+    page = (ROOT / 'docs' / 'databases.md').read_text('utf-8')
+    shutil.copytree(real_data / 'DBLPTables' / 'raw', tmp_path / 'raw')
+    monkeypatch.chdir(tmp_path / 'raw')
+    scope = {
+        'pd': pd,
+        'from_tables': from_tables,
+        'ColdStartClassifier': partial(ColdStartClassifier, epochs=2),
+    }
+    exec(re.search(r'```py\n(.*?)```', page, re.S)[1], scope)
+    rows = scope['writes'].groupby('author').agg(list).loc[scope['authors'].id]
+    found = ColdStartClassifier.load('model.pt').predict_frame(rows)
+    assert (found.prediction.to_numpy() == scope['authors'].area).mean() > 0.94
 
 
 def test_the_own_loops_come_close_to_the_estimators(real_data):
