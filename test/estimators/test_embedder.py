@@ -147,7 +147,8 @@ def test_fifty_views_need_one_encoder():
 def test_the_papers_terms_fall(recipe, proximity):
     model = quick(ColdStartEmbedder, recipe=recipe, proximity=proximity)
     first, *_, last = model.set_params(epochs=20).fit(small_graph()).history_
-    terms = {'local', 'consistency', 'decorrelation'}
+    terms = {'local', 'decorrelation'}
+    terms |= {'consistency'} if recipe == 'paper' else set()
     assert set(first) == {'epoch', 'loss', *terms}
     assert last['local'] < first['local'] and last['loss'] < first['loss']
 
@@ -185,7 +186,7 @@ def test_each_setting_changes_the_default(setting):
         {'tau': 2, 'alpha': 0},
         {'order': 3, 'alpha': 0, 'proximity': 'exact'},
         {'gamma': 1, 'beta': 0},
-        {'beta': 1, 'gamma': 0, 'proximity': 'exact'},
+        {'beta': 1, 'gamma': 0},
     ],
 )
 def test_a_setting_without_effect_is_refused(setting):
@@ -205,12 +206,31 @@ def test_the_ends_of_walks_are_at_most_the_order_apart(order):
 
 
 @pytest.mark.parametrize(
-    'count, tau, steps', [(100, 1, 300), (16_000, 4, 756), (10**6, 6, 991)]
+    'count, columns, tau, steps',
+    [
+        (100, 5, 1, 340),
+        (3600, 0, 1, 680),
+        (3600, 2000, 1, 340),
+        (16_000, 5000, 4, 857),
+        (10**6, 100, 6, 1123),
+    ],
 )
-def test_tau_and_the_steps_grow_with_the_graph(count, tau, steps):
-    recipe = CoCoMGRecipe().sized(count)
+def test_tau_and_the_steps_grow_with_the_graph(count, columns, tau, steps):
+    recipe = CoCoMGRecipe().sized(count, columns)
     assert (recipe.tau, recipe.steps) == (tau, steps)
-    assert CoCoMGRecipe(tau=2.0).sized(count).tau == 2
+    assert CoCoMGRecipe(tau=2.0).sized(count, columns).tau == 2
+
+
+def test_a_warm_start_keeps_tau(tmp_path):
+    quick(ColdStartEmbedder, tau=4.0).fit(small_graph()).save(tmp_path / 'a.pt')
+    kept, reset = (
+        ColdStartEmbedder.load(tmp_path / 'a.pt', 'cpu')
+        .set_params(tau=tau, warm_start=True)
+        .fit(small_graph())
+        .history_[0]['local']
+        for tau in (None, 1.0)
+    )
+    assert kept < reset - 0.1
 
 
 def test_a_given_proximity_is_used_as_it_is():

@@ -6,7 +6,7 @@ import torch
 from torch import Generator, Tensor
 
 from torch_geometric_cold.ops import BlockMatrix
-from torch_geometric_cold.utils import blocks, sample_rows
+from torch_geometric_cold.utils import SAMPLE_SIZE, blocks
 
 from .rows import EncodedModality, read_rows
 
@@ -31,9 +31,9 @@ def nearest_neighbors(
     with the highest sum of cosines over the modalities. Nodes that have nothing
     in common, such as one-hot ids, are never joined.
     """
-    everyone = torch.arange(len(modalities[0]))
-    nodes = sample_rows(everyone, generator)
-    nodes = nodes[torch.randperm(len(nodes), generator=generator)]
+    nodes = torch.randperm(len(modalities[0]), generator=generator)[
+        :SAMPLE_SIZE
+    ]
     nodes, edges = nodes.to(modalities[0].missing.device), []
     for group in nodes.tensor_split(-(-len(nodes) // GROUP_SIZE)):
         rows = read_rows(modalities, group).features

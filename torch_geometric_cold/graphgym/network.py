@@ -100,7 +100,7 @@ class CoCoMGNetwork(torch.nn.Module):
                     row, col, batch.edge_weight[kept], (z.size(1), z.size(1))
                 )
             )
-        tau = self.recipe.sized(z.size(1)).tau
+        tau = self.recipe.sized(z.size(1), self.model.in_channels).tau
         terms = self.model.loss(z, proximities, tau)
         if self.recipe.guide:
             terms['guide'] = guide_loss(self.model.fuse(z), batch.target[warm])

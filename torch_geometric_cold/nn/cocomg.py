@@ -1,4 +1,3 @@
-import math
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
@@ -182,8 +181,7 @@ class CoCoMG(torch.nn.Module):
         self, z: Tensor, walks: Tensor, tau: float = 1.0
     ) -> dict[str, Tensor]:
         """Estimates the terms of :meth:`loss` in time that does not grow with
-        the graph. A shared encoder has no other to agree with, so its
-        consistency is the mean of that between the ends of one root's walks.
+        the graph.
 
         Args:
             z: The result of :meth:`forward` for the nodes that walks reached.
@@ -197,13 +195,7 @@ class CoCoMG(torch.nn.Module):
                 z, [walks.flatten(0, 1)] if len(z) == 1 else list(walks)
             )
         ]
-        terms = _terms(z, local)
-        if len(z) == 1:
-            some = walks.flatten(0, 1).t()[::2]  # At half the cost of all.
-            ends = z[0].index_select(0, some.flatten()).unflatten(0, some.shape)
-            pairs = math.comb(len(ends), 2)
-            terms['consistency'] = correlation_loss(ends)[0] / pairs
-        return terms
+        return _terms(z, local)
 
     @staticmethod
     def _pair(z: Tensor, views: Sequence[Any]) -> list[tuple[Tensor, Any]]:

@@ -35,7 +35,12 @@ from torch_geometric_cold.training.loop import INITIALIZE, PREPARE
 from torch_geometric_cold.utils import require_memory, sample_rows
 
 from .network import EmbedderNetwork
-from .objective import EmbedderObjective, Neighborhoods, spare_shares
+from .objective import (
+    EmbedderObjective,
+    Neighborhoods,
+    shared_columns,
+    spare_shares,
+)
 from .recipe import RECIPES, CoCoMGRecipe
 
 #: Walks start from at most this many nodes. An MLP learns no more from more.
@@ -170,10 +175,13 @@ class ColdStartEmbedder(ColdStartEstimator):
         self._refuse_idle_arguments(job)
         generator = job.runtime.generator(PREPARE)
         warm = Subgraph(job.graph, ~job.cold, job.recipe.normalize_edges)
-        recipe = job.recipe.sized(warm.num_nodes)
         network = self._start(job, warm)
         modalities = network.read_warm(warm)
         network.note_inputs(modalities, job.earlier)
+        columns = sum(map(shared_columns, own_features(modalities)))
+        recipe = job.recipe.sized(warm.num_nodes, columns)
+        # A warm start keeps the temperature, which shapes the whole space.
+        network.tau = job.recipe.tau or network.tau or recipe.tau
         nodes = torch.arange(warm.num_nodes, device=warm.device)
         if recipe.proximity == 'walks':
             nodes = sample_rows(nodes, generator, MAX_ROOTS)
@@ -215,7 +223,7 @@ class ColdStartEmbedder(ColdStartEstimator):
 
     def _objective(self, job: Job, prepared: Prepared) -> EmbedderObjective:
         warm, targets = prepared.warm, dict(prepared.targets)
-        recipe, views = job.recipe.sized(warm.num_nodes), []
+        recipe, views = replace(job.recipe, tau=prepared.network.tau), []
         for name in targets.pop('views'):
             # A view that is already a proximity is taken as it is.
             if job.graph.is_proximity and len(path := warm.path(name)) == 1:
@@ -226,7 +234,13 @@ class ColdStartEmbedder(ColdStartEstimator):
         if (pairs := targets.pop('neighbors')).numel() > 0:
             source, end = torch.cat([pairs, pairs.flip(0)], dim=1)
             view = View([Edges(source, end, None, (warm.num_nodes,) * 2)])
-            views.append(Neighborhoods(view, recipe.order, source.unique()))
+            near = Neighborhoods(view, recipe.order, source.unique())
+            # It gets a quarter of the walks or more, and most of them if the
+            # features predict no view, whose edges may then be noise.
+            is_trusted = any(prepared.fitted['trust_'].values())
+            views += [near] * (
+                -(-len(views) // 3) if is_trusted else len(views) + 1
+            )
         network = prepared.network.to(job.runtime.device)
         earlier = None
         if job.earlier:

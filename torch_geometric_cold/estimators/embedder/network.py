@@ -20,6 +20,7 @@ class EmbedderNetwork(Network):
 
     Args:
         neighbor_weights: Each view's weight under :obj:`use_edges=True`.
+        tau: The inverse temperature that it was trained with.
     """
 
     model_class = CoCoMG
@@ -31,9 +32,10 @@ class EmbedderNetwork(Network):
         encoders: Mapping[str, FeatureEncoder],
         arguments: dict[str, Any],
         neighbor_weights: dict[str, float] | None = None,
+        tau: float | None = None,
     ) -> None:
         super().__init__(encoders, arguments)
-        self.neighbor_weights = neighbor_weights or {}
+        self.neighbor_weights, self.tau = neighbor_weights or {}, tau
 
     def initialize(self, generator: Generator) -> 'EmbedderNetwork':
         """Beside a bag or an embedding a measurement is faint, and would be
@@ -53,7 +55,10 @@ class EmbedderNetwork(Network):
         return self
 
     def config(self) -> dict[str, Any]:
-        return super().config() | {'neighbor_weights': self.neighbor_weights}
+        return super().config() | {
+            'neighbor_weights': self.neighbor_weights,
+            'tau': self.tau,
+        }
 
     def forward(self, rows: Rows) -> Tensor:
         return self.model.embed(rows.joined())

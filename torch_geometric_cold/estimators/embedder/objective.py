@@ -139,6 +139,13 @@ class EmbedderObjective(Objective):
         )
 
 
+def shared_columns(modality: EncodedModality) -> int:
+    """Counts the encoded columns, but for words that only one node has."""
+    encoder = modality.encoder
+    words = (modality.word_counts() > 1).sum() if 'bag' in encoder.blocks else 0
+    return encoder.dense_width + int(words)
+
+
 def spare_shares(modality: EncodedModality) -> list[float]:
     """For each block, the share of its values that a row can do without. A bag
     must keep a word, and measurements can spare none.

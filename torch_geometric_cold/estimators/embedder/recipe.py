@@ -10,6 +10,9 @@ from torch_geometric_cold.utils import require_choice
 #: The default's tau is the number of nodes in this unit, from 1 to a bound. A
 #: high one separates many small communities, and on few nodes memorises them.
 NODES_PER_TAU, MAX_TAU = 4000, 6.0
+#: A longer fit memorises, unless there are several nodes for each column. So it
+#: grows from so many of those, and so many in all, up to this many times.
+NODES_PER_COLUMN, LEAST_NODES, MAX_LENGTH = 4, 1800, 3.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,13 +38,14 @@ class CoCoMGRecipe(Recipe):
         sum_bags_to_one: Whether a bag of words is divided by its sum, as in the
             paper, and not encoded.
         alpha: The weight of the local term.
-        beta: The weight of the two correlation terms.
+        beta: The weight of the two correlation terms. A shared encoder has no
+            other to be consistent with, so only decorrelation is left.
         gamma: The weight of decorrelation within those.
         guide: The weight of a further term, one less the cosine with the
             :class:`~torch_geometric_cold.transforms.ConsensusTarget`. A warm
             start takes the earlier embeddings instead, at 0.5 if this is zero.
         tau: The local term's inverse temperature. By default it grows with the
-            number of nodes, and the steps with it.
+            number of nodes.
         order: The power of :math:`\hat{A}` that gives :math:`W`.
         proximity: ``'walks'`` samples :math:`W` in mini-batches, and
             ``'exact'`` forms it and encodes every node in each step.
@@ -56,15 +60,15 @@ class CoCoMGRecipe(Recipe):
     norm: bool = True
     sum_bags_to_one: bool = False
     alpha: float = 1.0
-    beta: float = 0.8
-    gamma: float = 3.0
+    beta: float = 1.0
+    gamma: float = 5.0
     guide: float = 0.0
     tau: float | None = None
     order: int = 2
     proximity: str = 'walks'
     num_rows: int | None = None
     batch_size: int | None = 256
-    steps: int = 300
+    steps: int = 340
     modality_dropout: float = 0.15
 
     def __post_init__(self) -> None:
@@ -87,17 +91,21 @@ class CoCoMGRecipe(Recipe):
     def is_wide(self) -> bool:
         return self.proximity == 'exact'
 
-    def sized(self, num_nodes: int) -> 'CoCoMGRecipe':
-        """Settles the batch, and tau with the steps, for some warm nodes."""
-        batch_size = self.num_rows or self.batch_size
-        recipe = replace(
-            self, batch_size=num_nodes if self.is_wide else batch_size
-        )
-        if self.tau is not None:
-            return recipe
+    def sized(self, num_nodes: int, num_columns: int) -> 'CoCoMGRecipe':
+        """Settles the batch, tau and the steps, for some warm nodes that share
+        some columns.
+        """
         tau = min(max(num_nodes / NODES_PER_TAU, 1.0), MAX_TAU)
-        steps = round(self.steps * tau ** (2 / 3))
-        return replace(recipe, tau=tau, steps=steps)
+        ratio = num_nodes / max(NODES_PER_COLUMN * num_columns, LEAST_NODES)
+        length = max(min(ratio, MAX_LENGTH), tau ** (2 / 3))
+        return replace(
+            self,
+            batch_size=num_nodes
+            if self.is_wide
+            else self.num_rows or self.batch_size,
+            tau=self.tau or tau,
+            steps=round(self.steps * length),
+        )
 
     def idle_settings(self) -> dict[str, str]:
         """The settings that cannot change a fit, each with the reason."""
@@ -108,7 +116,7 @@ class CoCoMGRecipe(Recipe):
                 idle['order'] = idle['num_rows'] = idle['tau']
         if not self.beta:
             idle['gamma'] = "'beta' is zero"
-        elif exact and self.shared_encoder and not self.gamma:
+        elif self.shared_encoder and not self.gamma:
             idle['beta'] = "'gamma' is zero, and one encoder serves all views"
         return idle
 
@@ -116,7 +124,7 @@ class CoCoMGRecipe(Recipe):
         """Leaves out the terms that do not count."""
         weights = {
             'local': self.alpha,
-            'consistency': self.beta,
+            'consistency': self.beta * (not self.shared_encoder),
             'decorrelation': self.beta * self.gamma,
             'guide': self.guide,
         }
