@@ -88,7 +88,9 @@ def test_one_table_gives_the_graph_of_from_table(relations):
         (NODES, {'rates': rates()[RATES]}, 'must be edge types'),
         (NODES, rates(target='movie'), "no column 'movie'"),
         ({'user': USERS}, None, 'must be a dict'),
-        ({'user': {'table': USERS, 'id': 'x'}}, None, "In the table 'user'"),
+        ({'user': {'table': USERS, 'id': 'x'}}, None, "In 'user'"),
+        (NODES, None, "Nothing links to the table 'user'"),
+        (NODES | {'user': {'table': USERS}}, rates(), "id='id'"),
     ],
 )
 def test_mistakes_are_named(nodes, edges, message):

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import torch
 from sklearn.metrics import r2_score
+from torch_geometric.data import HeteroData
 
 from helpers import bibliography, output, quick, same_weights, shop, shop_graph
 from torch_geometric_cold import (
@@ -49,7 +50,7 @@ def test_new_authors_are_known_by_their_papers_and_venues(has_features):
         'author__writes__paper, paper__in__venue',
     ]
     assert accuracy(model, whole, test, use_edges=True) > 0.97
-    assert accuracy(model, whole, test) < 0.5
+    assert accuracy(model, data, test) < 0.5
     # The validation nodes had no links, and must not flatten these answers.
     proba = model.predict_proba(whole, use_edges=True, index=test)
     assert proba.amax(1).mean() > 0.85
@@ -82,20 +83,85 @@ def test_what_only_cold_nodes_reach_teaches_nothing(kind):
     assert models[0].reach_.paths and same_weights(*models)
 
 
-def test_positions_name_far_nodes_only_in_the_fitted_numbering():
-    data = bibliography()
+def test_far_nodes_are_recognised_by_id_or_not_at_all():
+    data, everyone = bibliography(), torch.arange(300)
     model = quick(ColdStartClassifier).fit(data)
-    everyone = torch.arange(300)
+    assert (
+        accuracy(model, bibliography(seed=1), everyone, use_edges=True) > 0.97
+    )
     renumbered = data.clone()
-    renumbered[IN].edge_index[1] = (data[IN].edge_index[1] + 1) % 6
-    assert accuracy(model, renumbered, everyone, use_edges=True) > 0.85
+    renumbered[IN].edge_index[1] += 1
+    renumbered['venue'].num_nodes = 7
+    with pytest.warns(UserWarning, match="'venue' nodes cannot be matched"):
+        assert accuracy(model, renumbered, everyone, use_edges=True) > 0.85
 
     data['venue'].node_id = list('abcdef')
-    renumbered['venue'].node_id = list('fabcde')
-    model.fit(data)
+    renumbered['venue'].node_id = list('zabcdef')
+    expected = model.fit(data).predict_proba(data, use_edges=True)
     torch.testing.assert_close(
-        *(model.predict_proba(x, use_edges=True) for x in (data, renumbered))
+        model.predict_proba(renumbered, use_edges=True), expected
     )
+    by_position = model.to_module()(data.x_dict, data.edge_index_dict)
+    torch.testing.assert_close(by_position.exp(), expected)
+
+
+@pytest.mark.parametrize('x', [torch.arange(6), list('abcdef')])
+def test_a_far_feature_that_is_no_matrix_is_passed_over(x):
+    data = bibliography()
+    data['venue'].x = x
+    with pytest.warns(UserWarning, match="feature of 'venue' is not read"):
+        assert quick(ColdStartClassifier).fit(data).views_[1:]
+
+
+def test_the_number_of_links_counts():
+    def graph(seed):
+        data, rng = HeteroData(), np.random.default_rng(seed)
+        count = torch.tensor(rng.integers(1, 10, 400))
+        data['user'].y, buyer = (
+            (count > 5).long(),
+            torch.repeat_interleave(count),
+        )
+        data['user', 'made', 'purchase'].edge_index = torch.stack(
+            [buyer, torch.arange(len(buyer))]
+        )
+        return data
+
+    model = quick(ColdStartClassifier).fit(graph(0))
+    assert [path.modality for path in model.reach_.paths] == ['count']
+    assert model.score(graph(1)) > 0.97
+
+
+def orders_in_shops(num_shops, seed, rule):
+    generator, data = torch.Generator().manual_seed(seed), HeteroData()
+    own, far, luck = (
+        torch.randn(size, generator=generator)
+        for size in ((800, 1), (num_shops, 5), (num_shops,))
+    )
+    shop = torch.randint(num_shops, (800,), generator=generator)
+    data['order'].x, data['shop'].x = own, far
+    data['order'].y = rule(own[:, 0], far[shop, 0], luck[shop])
+    data['order', 'at', 'shop'].edge_index = torch.stack(
+        [torch.arange(800), shop]
+    )
+    return data
+
+
+def test_few_parents_are_not_memorised():
+    def rule(own, far, luck):
+        return own + far + luck / 2
+
+    model = quick(ColdStartRegressor, epochs=30).fit(
+        orders_in_shops(40, 0, rule)
+    )
+    new = orders_in_shops(400, 1, rule)
+    found = model.predict(new, use_edges=True).cpu()
+    assert r2_score(new['order'].y, found) > 0.8  # Of 0.89 at most.
+
+
+def test_a_parent_that_only_interacts_is_chosen():
+    data = orders_in_shops(300, 0, lambda own, far, luck: own * far)
+    model = quick(ColdStartRegressor, epochs=1).fit(data)
+    assert [path.modality for path in model.reach_.paths] == ['x']
 
 
 def test_raw_rows_reach_the_fitted_customers(seller, tmp_path):
@@ -126,11 +192,20 @@ def test_raw_rows_reach_the_fitted_customers(seller, tmp_path):
 
 @pytest.mark.parametrize(
     'column, message',
-    [({'customer': 'c1|c2'}, 'joined ids'), ({'customers': 'c1'}, 'Rename it')],
+    [
+        ({'customer': 'c1|c2'}, 'joined ids'),
+        ({'customers': 'c1'}, 'Rename it'),
+        ({'Customer ID': 'c1'}, 'Rename it'),
+    ],
 )
 def test_links_that_would_be_lost_are_refused(seller, column, message):
     with pytest.raises(ValueError, match=message):
         seller.predict(pd.DataFrame([{'price': 1.0, **column}]))
+
+
+def test_a_dict_of_tables_is_refused(seller):
+    with pytest.raises(ValueError, match="'from_tables'"):
+        seller.predict(dict(zip(['order', 'customer'], shop(), strict=True)))
 
 
 def test_a_column_must_tell_two_relations_apart():
@@ -280,6 +355,8 @@ def test_the_report_gives_its_baseline_the_same_links():
     model = quick(ColdStartClassifier).fit(data)
     with pytest.raises(ValueError, match="as 'whole'"):
         cold_start_report(model, data)
+    with pytest.raises(ValueError, match='node for node'):
+        cold_start_report(model, data, shop_graph(*shop(seed=1)))
     report = cold_start_report(model, data, whole)
     assert report.baseline.endswith("on neighbours' means")
     assert min(report.metrics['accuracy'][1:3]) > 0.8

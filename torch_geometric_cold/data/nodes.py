@@ -1,4 +1,5 @@
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from torch_geometric.data import Data, HeteroData
@@ -39,6 +40,21 @@ def target_type(data: AnyData, node_type: str | None) -> str | None:
 
 def node_store(data: AnyData, node_type: str | None) -> BaseStorage:
     return data.stores[0] if node_type is None else data[node_type]
+
+
+@contextmanager
+def naming(node_type: str) -> Iterator[None]:
+    """Says which node type an error is about."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"In '{node_type}': {error}") from None
+
+
+def node_ids(store: Mapping[str, Any]) -> Any:
+    """Returns the nodes' ids as a list, or :obj:`None`."""
+    ids = store.get('node_id')
+    return ids.tolist() if hasattr(ids, 'tolist') else ids  # type: ignore[union-attr]
 
 
 def count_nodes(data: AnyData, node_type: str | None) -> int:

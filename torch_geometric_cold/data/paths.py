@@ -1,6 +1,7 @@
 """Paths from target nodes to other nodes, and the means over their far ends."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 from zlib import crc32
 
@@ -18,8 +19,8 @@ from torch_geometric_cold.ops import (
 )
 
 from .edges import read_edges
-from .features import RELATION, Modality, read_modalities
-from .nodes import count_nodes
+from .features import RELATION, Modality, modality_names
+from .nodes import count_nodes, naming, node_ids
 from .tables.keys import key
 from .tables.schema import HASH_WIDTH, TableSchema
 from .views import Hop, hops_from, path_name
@@ -30,13 +31,15 @@ MAX_REACHED, MAX_BRANCHES = 128, 32
 #: Inputs by how often a new node lacks them: its own, what the nodes that it
 #: links to hold or link to, and which nodes those are, since they may be new.
 OWN, REACHED, IDENTITY = range(3)
+#: In place of a modality: how many far nodes there are.
+COUNT = 'count'
 
 
 class Path(NamedTuple):
     """An input of the target nodes: a mean over the far end of some hops."""
 
     hops: tuple[Hop, ...]
-    #: The far nodes' modality, or `None` for their one-hot ids.
+    #: The far nodes' modality, `COUNT`, or `None` for their one-hot ids.
     modality: str | None
 
     @property
@@ -48,19 +51,18 @@ class Path(NamedTuple):
         return self.hops[-1].end
 
     @property
+    def reads_features(self) -> bool:
+        return self.modality not in (None, COUNT)
+
+    @property
     def level(self) -> int:
         return REACHED if self.modality or self.hops[1:] else IDENTITY
 
 
-def id_rows(ids: Sequence[Any], exact: bool) -> SparseMatrix:
-    """Returns a hashed one-hot row for each id."""
+def hash_ids(ids: Iterable[Any], exact: bool) -> Tensor:
+    """Returns each id's column."""
     col = [crc32(key(value, exact).encode()) % HASH_WIDTH for value in ids]
-    return SparseMatrix(
-        torch.arange(len(col) + 1),
-        torch.tensor(col, dtype=torch.long),
-        torch.ones(len(col)),
-        HASH_WIDTH,
-    )
+    return torch.tensor(col, dtype=torch.int32)
 
 
 def link_matrix(edges: Edges, limit: int = MAX_REACHED) -> SparseMatrix:
@@ -88,17 +90,23 @@ class FarNodes:
         return self.data[node_type] if node_type in self.data.node_types else {}
 
     def modalities(self, node_type: str) -> dict[str, Modality]:
+        """Passes over what is no matrix, such as the input of an embedding."""
         if node_type not in self._modalities:
-            self._modalities[node_type] = read_modalities(
-                self.store(node_type), count_nodes(self.data, node_type)
-            )
+            store, found = self.store(node_type), {}
+            for name in modality_names(store):
+                try:
+                    count = count_nodes(self.data, node_type)
+                    found[name] = Modality.read(store, name, count)
+                except ValueError as error:
+                    message = f"A feature of '{node_type}' is not read: {error}"
+                    warnings.warn(message, stacklevel=1)
+            self._modalities[node_type] = found
         return self._modalities[node_type]
 
     def ids(self, node_type: str) -> Sequence[Any] | None:
         """The nodes' own ids. A table's index only counts its rows."""
         store = self.store(node_type)
-        ids, schema = store.get('node_id'), TableSchema.of(store)
-        ids = ids.tolist() if hasattr(ids, 'tolist') else ids
+        ids, schema = node_ids(store), TableSchema.of(store)
         counts = schema and not schema.id and ids == list(range(len(ids or [])))
         return None if counts else ids
 
@@ -120,7 +128,8 @@ class FarNodes:
         return [
             Path(hops, name)
             for hops in routes
-            for name in (*self.modalities(hops[-1].end), None)
+            for name in (*self.modalities(hops[-1].end), None, COUNT)
+            if name != COUNT or not hops[1:]
         ]
 
     def direct_paths(self, target: str) -> list[Path]:
@@ -146,7 +155,8 @@ class FarNodes:
             links.col.masked_fill(absent, -1), len(far)
         )
         nodes, links = _compact(links)
-        x = far.rows(nodes).to(links.device)
+        with naming(path.end):
+            x = far.rows(nodes).to(links.device)
         if isinstance(x, Tensor) and 10 * x.count_nonzero() < x.numel():
             x = SparseMatrix.from_tensor(x)
         schema = TableSchema.of(self.store(path.end))
@@ -154,12 +164,26 @@ class FarNodes:
         return _means(path, links, x, roles, far.feature_names)
 
 
-def id_means(
-    path: Path, links: SparseMatrix, ids: Sequence[Any], exact: bool
-) -> Modality:
+def id_means(path: Path, links: SparseMatrix, columns: Tensor) -> Modality:
+    """Takes links to the path's far end, and each far node's hashed id."""
     nodes, links = _compact(links)
-    x = id_rows([ids[i] for i in nodes.tolist()], exact)
-    return _means(path, links, x.to(links.device), [])
+    col = columns.to(nodes.device)[nodes].long()
+    ptr = torch.arange(len(col) + 1, device=col.device)
+    x = SparseMatrix(
+        ptr, col, torch.ones(len(col), device=col.device), HASH_WIDTH
+    )
+    return _means(path, links, x, [])
+
+
+def link_counts(path: Path, links: SparseMatrix) -> Modality:
+    count = links.ptr.diff()
+    return Modality(
+        path.name,
+        count[:, None].float(),
+        count == 0,
+        level=REACHED,
+        roles=['amount'],
+    )
 
 
 def _compact(links: SparseMatrix) -> tuple[Tensor, SparseMatrix]:

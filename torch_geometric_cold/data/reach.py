@@ -1,6 +1,7 @@
 """What a model reads beyond a node's own row, from a graph or from raw rows."""
 
 import copy
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,21 +13,33 @@ from torch_geometric.data import HeteroData
 from torch_geometric.utils import coalesce
 
 from torch_geometric_cold.ops import Edges, SparseMatrix, symmetrize
+from torch_geometric_cold.utils import scramble
 
 from .edges import edge_stores
 from .features import COLUMNS, MISSING, Modality, modality_names
 from .graph import Graph
-from .nodes import count_nodes
-from .paths import FarNodes, Path, id_means, link_matrix
+from .nodes import count_nodes, naming
+from .paths import (
+    COUNT,
+    REACHED,
+    FarNodes,
+    Path,
+    hash_ids,
+    id_means,
+    link_counts,
+    link_matrix,
+)
 from .subgraph import touching
 from .tables.edges import IdLocator, KnownLinks
 from .tables.keys import canonical, would_merge, written
 from .tables.schema import SCHEMA, TableSchema
 from .views import Hop, Step, mirrors, path_name, path_steps
 
-#: Far nodes without ids are known by their positions, but only in a graph that
-#: has this share of a sample of the fitted edges. A batch numbers them anew.
+#: Far nodes without ids are known by their positions in a graph that has this
+#: share of a sample of the fitted edges. A batch numbers them anew.
 KEPT_EDGES, EDGE_SAMPLE = 0.9, 256
+#: Fewer parents than this cannot be split into folds.
+MIN_PARENTS = 10
 
 
 @dataclass(eq=False)
@@ -44,7 +57,9 @@ class Reach:
     schemas: dict[str, str] = field(default_factory=dict)
     #: For each far type that has ids, whether 007 and 7 are two of them.
     exact: dict[str, bool] = field(default_factory=dict)
-    #: For each path that ends at nodes without ids, some of its last edges.
+    #: For each type whose ids are read, the fitted nodes' hashed ones.
+    id_columns: dict[str, Tensor] = field(default_factory=dict)
+    #: For each path to ids, some of its last edges.
     edge_samples: dict[str, Tensor] = field(default_factory=dict)
     #: The node and edge stores that raw rows can reach, as pairs of key and
     #: attributes. Only a model of a table's raw columns has any.
@@ -65,8 +80,16 @@ class Reach:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     @classmethod
-    def of(cls, graph: Graph, paths: Sequence[Path], cold: Tensor) -> 'Reach':
-        """Takes note of what some paths need of a graph."""
+    def of(
+        cls,
+        graph: Graph,
+        paths: Sequence[Path],
+        cold: Tensor,
+        exact: Mapping[str, bool],
+    ) -> 'Reach':
+        """Takes note of what some paths need of a graph. An earlier fit's
+        :obj:`exact` holds on.
+        """
         if graph.node_type is None:
             return cls()
         self, far = (
@@ -86,8 +109,11 @@ class Reach:
                 continue
             if (ids := far.ids(path.end)) is not None:
                 merges = would_merge(map(written, ids), canonical)
-                self.exact[path.end] = bool(merges)
-                continue
+                self.exact[path.end] = exact.get(path.end, bool(merges))
+            self.id_columns[path.end] = hash_ids(
+                ids or range(count_nodes(graph.data, path.end)),
+                self.exact.get(path.end, False),
+            )
             edges = _among(~cold, far.edges(last), last, graph.node_type)
             pairs = edges.edge_index()
             step = pairs.size(1) // EDGE_SAMPLE + 1
@@ -99,8 +125,8 @@ class Reach:
         far = FarNodes(data, torch.device('cpu'))
         stores: dict[Any, dict[str, Any]] = {}
         for path in self.paths:
-            if not path.modality and not path.hops[1:]:
-                continue  # A row's own links hold those ids.
+            if not path.reads_features and not path.hops[1:]:
+                continue  # A row's own links tell that.
             for name in (hop.end for hop in path.hops):
                 if name not in stores:
                     ids = far.ids(name) or range(count_nodes(data, name))
@@ -111,8 +137,7 @@ class Reach:
                     'edge_index': edges.edge_index().clone(),
                     'edge_weight': _copy(edges.weight),
                 }
-            if path.modality:
-                modality = far.modalities(path.end)[path.modality]
+            if modality := far.modalities(path.end).get(str(path.modality)):
                 stores[path.end] |= {
                     modality.name: _copy(modality.source),
                     modality.name + MISSING: _copy(modality.missing),
@@ -130,10 +155,14 @@ class Reach:
             first, *rest = path.hops
             if (known := links.get(path_name([first]))) is None:
                 continue
-            exact = self.exact.get(path.end, False)
-            if not path.modality and not rest:
+            if not path.reads_features and not rest:
                 matrix = link_matrix(known.edges(count))
-                out[path.name] = id_means(path, matrix, known.ids, exact)
+                ids = hash_ids(known.ids, self.exact.get(path.end, False))
+                out[path.name] = (
+                    link_counts(path, matrix)
+                    if path.modality
+                    else id_means(path, matrix, ids)
+                )
                 continue
             far, locate = self._kept
             size = far.data[first.end].num_nodes
@@ -142,7 +171,7 @@ class Reach:
             out[path.name] = (
                 far.feature_means(path, matrix)
                 if path.modality
-                else id_means(path, matrix, far.data[path.end].node_id, exact)
+                else id_means(path, matrix, self.id_columns[path.end])
             )
         return out
 
@@ -176,6 +205,7 @@ class Reach:
             )
         return data
 
+    @cached_property
     def far_schemas(self) -> dict[str, TableSchema]:
         found = {
             k: TableSchema.of({SCHEMA: v}) for k, v in self.schemas.items()
@@ -244,45 +274,86 @@ class ReachGraph(Graph):
         far, (first, *rest) = self.far, path.hops
         if not all(map(far.has, path.hops)):
             return None
-        if first not in self._first_steps:
-            edges = far.edges(first)
-            if self.cold is not None:
-                edges = _among(~self.cold, edges, first, self.node_type)
-            direct = first.end == self.node_type
-            self._first_steps[first] = link_matrix(
-                symmetrize(edges) if direct else edges
-            )
-        links = self._first_steps[first]
+        links = self._first_step(first)
         links = links if nodes is None else links[nodes.to(self.device)]
         links = far.follow(links, rest)
+        if path.modality == COUNT:
+            return link_counts(path, links)
         if not path.modality:
-            ids, exact = self._ids(path), self.reach.exact.get(path.end, False)
-            return None if ids is None else id_means(path, links, ids, exact)
+            columns = self._id_columns(path)
+            return None if columns is None else id_means(path, links, columns)
         if path.modality not in far.modalities(path.end):
             return None
-        fitted = self.reach.far_schemas().get(path.end)
+        fitted = self.reach.far_schemas.get(path.end)
         if fitted and (given := TableSchema.of(far.store(path.end))):
-            try:
+            with naming(path.end):
                 fitted.require_agreement(given)
-            except ValueError as error:
-                raise ValueError(
-                    f"In the table '{path.end}': {error}"
-                ) from None
         return far.feature_means(path, links)
 
-    def _ids(self, path: Path) -> Sequence[Any] | None:
-        ids, sample = (
-            self.far.ids(path.end),
-            self.reach.edge_samples.get(path.name),
-        )
+    @cached_property
+    def families(self) -> Tensor | None:
+        """Numbers the nodes by their parents, whose features they share. It
+        takes the coarsest such grouping, if most nodes have siblings in one.
+        """
+        found = []
+        for hop in {p.hops[0]: 0 for p in self.reach.paths if p.reads_features}:
+            links = self._first_step(hop)
+            keys = links.sum_rows(scramble(links.col + 1)).cpu()
+            linked = (links.ptr.diff() > 0).cpu()
+            if MIN_PARENTS <= len(keys[linked].unique()) <= linked.sum() / 2:
+                alone = scramble(-linked.logical_not().cumsum(0))
+                found.append(
+                    keys.where(linked, alone).unique(return_inverse=True)[1]
+                )
+        return min(found, key=Tensor.max, default=None)
+
+    def _first_step(self, hop: Hop) -> SparseMatrix:
+        if hop not in self._first_steps:
+            edges = self.far.edges(hop)
+            if self.cold is not None:
+                edges = _among(~self.cold, edges, hop, self.node_type)
+            edges = symmetrize(edges) if hop.end == self.node_type else edges
+            self._first_steps[hop] = link_matrix(edges)
+        return self._first_steps[hop]
+
+    def _id_columns(self, path: Path) -> Tensor | None:
+        """Returns the far nodes' hashed ids, if they can be recognised."""
+        reach, store = self.reach, self.far.store(path.end)
+        fitted, ids = reach.id_columns.get(path.end), self.far.ids(path.end)
+        count = count_nodes(self.data, path.end)
         if self.cold is not None:
-            return ids or range(count_nodes(self.data, path.end))
-        if sample is None:
-            return ids
-        source, target, _, (_, size) = self.far.edges(path.hops[-1])
-        sample = sample.to(self.device)
+            return (
+                hash_ids(ids or range(count), False)
+                if fitted is None
+                else fitted
+            )
+        if ids is not None and path.end in reach.exact:
+            return hash_ids(ids, reach.exact[path.end])
+        assert fitted is not None
+        source, target = self.far.edges(path.hops[-1])[:2]
+        sample = reach.edge_samples[path.name].to(self.device)
         kept = torch.isin(sample[0] << 32 | sample[1], source << 32 | target)
-        return range(size) if kept.float().mean() >= KEPT_EDGES else None
+        # Two steps away, a fixed number of nodes is a vocabulary, as of venues.
+        is_vocabulary = bool(path.hops[1:]) and path.end not in reach.exact
+        if (
+            is_vocabulary
+            and 'n_id' in store
+            and store.n_id.lt(len(fitted)).all()
+        ):
+            return fitted[store.n_id.cpu()]
+        is_vocabulary &= store.get('num_nodes') == len(fitted)
+        if is_vocabulary or kept.float().mean() >= KEPT_EDGES:
+            return torch.cat(
+                [fitted, hash_ids(range(len(fitted), count), False)]
+            )
+        if path.level == REACHED:
+            warnings.warn(
+                f"The '{path.end}' nodes cannot be matched with the fitted "
+                f"ones, so which they are does not count. Give them a "
+                f"'node_id' in both graphs",
+                stacklevel=1,
+            )
+        return None
 
 
 def _among(keep: Tensor, edges: Edges, hop: Hop, target: str | None) -> Edges:

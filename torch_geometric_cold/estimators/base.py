@@ -168,7 +168,7 @@ class ColdStartEstimator(BaseEstimator, ABC):
         """
         if self.schema_ is None:
             return {}
-        return ColumnKinds(self.schema_, self.reach_.far_schemas())
+        return ColumnKinds(self.schema_, self.reach_.far_schemas)
 
     def save(self, path: PathLike) -> None:
         """Writes the model atomically. Under :obj:`torchrun`, only the first
@@ -286,9 +286,8 @@ class ColdStartEstimator(BaseEstimator, ABC):
 
         chosen: Any = runtime.on_first(choose)
         paths = Reach(runtime.broadcast(chosen)).paths
-        reach = Reach.of(graph, paths, job.cold)
-        if job.earlier is not None:
-            reach.exact |= self.reach_.exact
+        exact = self.reach_.exact if job.earlier else {}
+        reach = Reach.of(graph, paths, job.cold, exact)
         return ReachGraph(graph, reach, job.cold)
 
     def _train(
@@ -487,6 +486,8 @@ class ColdStartEstimator(BaseEstimator, ABC):
             nodes = read_nodes(
                 nodes, self.network_.widths, self.schema_, self.reach_
             )
+            if not self.reach_.has_features:  # Links are all that a node has.
+                nodes = nodes.with_paths()
         return nodes.require_columns(self.feature_names_)
 
     def _as_fitted(self, data: AnyData | Graph) -> Graph:

@@ -128,11 +128,16 @@ def is_x_dict(
     nodes: Any, node_type: str | None, widths: Mapping[str, int]
 ) -> bool:
     """Whether a dict goes by node type, as PyG's do, and not by modality."""
-    return (
-        isinstance(nodes, Mapping)
-        and node_type in nodes
-        and modality_key(str(node_type)) not in widths
-    )
+    if not isinstance(nodes, Mapping) or node_type not in nodes:
+        return False
+    if modality_key(str(node_type)) in widths:
+        return False
+    if len(nodes) > 1 and any(map(is_frame, nodes.values())):
+        raise ValueError(
+            "For new rows of several tables, build a graph with 'from_tables' "
+            "and pass it with 'use_edges=True'"
+        )
+    return True
 
 
 def read_nodes(

@@ -13,6 +13,7 @@ from torch_geometric.utils import index_to_mask
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.features import Modality
 from torch_geometric_cold.data.labels import plain_scalar
+from torch_geometric_cold.data.nodes import node_ids
 from torch_geometric_cold.ops import stored_values
 from torch_geometric_cold.utils import blocks, scramble
 
@@ -115,8 +116,7 @@ def hash_rows(graph: Graph, nodes: Tensor) -> dict[str, np.ndarray]:
     out = {
         name: hash_modality(m, nodes) for name, m in graph.modalities.items()
     }
-    ids: Any = graph.store.get(IDS)
-    ids = ids.tolist() if hasattr(ids, 'tolist') else ids
+    ids = node_ids(graph.store)
     # Ids that only count the rows would be given to other rows next time.
     indexed = graph.schema is not None and graph.schema.id is None
     if ids is not None and not (

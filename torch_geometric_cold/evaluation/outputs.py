@@ -28,6 +28,10 @@ def with_links(model: Any, graph: Graph, whole: Any) -> ReachGraph | None:
     if graph.node_type is None:
         return None
     data, reach = copy.copy(graph.data), model.reach_
+    if whole is not None and not _has_same_nodes(graph, whole):
+        raise ValueError(
+            "'whole' must be 'data' before its split, node for node"
+        )
     for key, store in () if whole is None else whole.edge_items():
         del data[key]
         data[key].update(store.to_dict())
@@ -35,7 +39,7 @@ def with_links(model: Any, graph: Graph, whole: Any) -> ReachGraph | None:
     near = [
         p
         for p in trial.far.paths(graph.node_type)
-        if p.modality and not p.hops[1:]
+        if p.reads_features and not p.hops[1:]
     ]
     paths = list(dict.fromkeys([*reach.paths, *near]))
     linked = ReachGraph(trial.plain, replace(reach, paths=paths))
@@ -50,6 +54,11 @@ def with_links(model: Any, graph: Graph, whole: Any) -> ReachGraph | None:
             "links. Pass the graph before the split as 'whole'"
         )
     return None
+
+
+def _has_same_nodes(graph: Graph, whole: Any) -> bool:
+    other = Graph(whole, graph.node_type)
+    return np.array_equal(to_numpy(graph.y), to_numpy(other.y), equal_nan=True)
 
 
 def model_outputs(

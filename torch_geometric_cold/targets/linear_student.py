@@ -21,7 +21,11 @@ CLEAR_GAIN = 0.08
 
 
 class LinearStudent:
-    """Fits itself to the targets of some nodes."""
+    """Fits itself to the targets of some nodes.
+
+    Args:
+        families: A number for each node. Nodes that share one share a fold.
+    """
 
     def __init__(
         self,
@@ -30,9 +34,12 @@ class LinearStudent:
         nodes: Tensor,
         task: Task,
         generator: Generator,
+        families: Tensor | None = None,
     ) -> None:
         self.tokens, self.target, self.task = tokens, target, task
         self.fitted, self.fold = stratified_folds(nodes, target, generator)
+        if families is not None:
+            self.fold = families.to(nodes.device)[self.fitted] % FOLDS
         sources = partial(own_sources, tokens)
         self.stack = Stack.fit(
             sources(self.fitted),

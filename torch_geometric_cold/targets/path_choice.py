@@ -1,6 +1,7 @@
 """Chooses the paths that a model reads, by what they teach out of fold."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from scipy.special import ndtri
@@ -28,6 +29,8 @@ MAX_CHOSEN = 4
 MAX_VALUES = 2**27
 #: The chance that any path of pure noise is chosen.
 SIGNIFICANCE = 0.05
+#: Interactions are sought between so many main directions of each side.
+DIRECTIONS = 12
 
 
 def candidates(graph: ReachGraph) -> list[Path]:
@@ -64,8 +67,8 @@ def choose_by_labels(
         ridges, bias = Stack.fit(own, target, fold, task)
         guess = task.predict(sum((r.out_of_fold for r in ridges), bias))
         targets.insert(0, target - guess)
-    scores = _scores(graph, paths, nodes, targets, fold, generator)
-    least = -ndtri(SIGNIFICANCE / len(paths) / len(targets))
+    scores = _scores(graph, paths, nodes, targets, fold, generator, own)
+    least = -ndtri(SIGNIFICANCE / len(paths) / (len(targets) + bool(own)))
     chosen = [path for path, found in scores.items() if max(found) > least]
     return _best(chosen if chosen or own else list(scores), scores)
 
@@ -82,9 +85,7 @@ def choose_by_features(
     nodes = sample_rows(nodes, generator, NODES)
     target = torch.zeros(len(nodes), 1, device=graph.device)
     if own := _own_blocks(graph, nodes, generator):
-        x = BlockMatrix.join(own)
-        size = min(TUNING_TARGETS, x.shape[1])
-        target = x @ principal_basis(x, size, generator)
+        target = _main_directions(own, TUNING_TARGETS, generator)
     rows = torch.arange(len(nodes), device=graph.device)
     rows, fold = stratified_folds(rows, target, generator)
     nodes, target = nodes[rows.cpu()], target[rows]
@@ -111,17 +112,40 @@ def _scores(
     targets: Sequence[Tensor],
     fold: Tensor,
     generator: Generator,
+    own: Sequence[BlockMatrix] = (),
 ) -> dict[Path, list[float]]:
-    """Scores each usable path on each target."""
+    """Scores each usable path on each target, and its products with the nodes'
+    :obj:`own` features on the first.
+    """
     scores = {}
+    left = _main_directions(own, DIRECTIONS, generator) if own else None
     for path in paths:
-        if (means := graph.read(path, nodes)) is None:
+        means: Any = graph.read(path, nodes)
+        if means is None:
             continue
         if path.hops[1:] and means.row_size * graph.num_nodes > MAX_VALUES:
             continue
+        if not path.modality and len(means.source.col.unique()) == len(
+            means.source.col
+        ):
+            continue  # No far node has two of these nodes.
         if blocks := _blocks(graph, means, generator):
             scores[path] = [_z_score(blocks, y, fold) for y in targets]
+            if left is not None and path.reads_features:
+                right = _main_directions(blocks, DIRECTIONS, generator)
+                pairs = BlockMatrix(
+                    [(left[:, None] * right[..., None]).flatten(1)]
+                )
+                scores[path].append(_z_score([pairs], targets[0], fold))
     return scores
+
+
+def _main_directions(
+    blocks: Sequence[BlockMatrix], count: int, generator: Generator
+) -> Tensor:
+    rows = BlockMatrix.join(blocks)
+    x = rows @ principal_basis(rows, min(count, rows.shape[1]), generator)
+    return x - x.mean(0)
 
 
 def _z_score(blocks: list[BlockMatrix], target: Tensor, fold: Tensor) -> float:

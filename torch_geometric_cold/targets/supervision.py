@@ -15,6 +15,8 @@ from .numeric import find_slips
 
 #: The share of the labels that is held out when there is no `val_mask`.
 HOLD_OUT = 0.1
+#: And of the parents, which are fewer.
+FAMILY_HOLD_OUT = 0.2
 #: Classes with fewer labels than this keep them all.
 MIN_LABELS = 5
 #: More validation nodes than this would tell no more.
@@ -107,6 +109,21 @@ class Supervision:
                 self.val[group[: max(round(share * len(group)), 1)]] = True
         self.train, self.cold = self.train & ~self.val, self.cold | self.val
         return int(self.val.sum())
+
+    def hold_out_families(self, families: Tensor, generator: Generator) -> int:
+        """Makes the labelled nodes of some parents cold, so that validation
+        meets new parents, and returns how many nodes.
+        """
+        present = families[self.train].unique()
+        share = min(FAMILY_HOLD_OUT, MAX_HELD / int(self.train.sum()))
+        order = torch.randperm(len(present), generator=generator)
+        chosen = present[order[: round(share * len(present))]]
+        held = self.train & torch.isin(families, chosen)
+        if self.y.dim() == 1:  # Every class must stay in training.
+            held &= torch.isin(self.y, self.y[self.train & ~held])
+        self.val, self.cold = self.val | held, self.cold | held
+        self.train = self.train & ~held
+        return int(held.sum())
 
     def targets(self, nodes: Tensor) -> Tensor:
         """Returns ``[n, C]`` for labelled nodes."""

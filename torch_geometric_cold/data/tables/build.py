@@ -109,7 +109,7 @@ def from_table(
     if node_type in related:
         raise ValueError(
             f"The relation '{node_type}' has the name of the rows' own "
-            f"'node_type'"
+            f"'node_type'. Pass links between the rows themselves as 'edges'"
         )
 
     data = HeteroData()

@@ -1,7 +1,7 @@
 """Builds one graph from several tables and the links between their rows."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,12 @@ from torch_geometric.data import HeteroData
 
 from torch_geometric_cold.data.features import MISSING, RELATION
 from torch_geometric_cold.data.labels import plain_scalar
+from torch_geometric_cold.data.nodes import naming
 
 from .build import from_table
 from .cells import Cells
 from .edges import IdLocator, read_weights
-from .frames import Table
+from .frames import Table, loose_name
 from .keys import canonical, key, would_merge, written
 from .reader import ColumnReader
 from .schema import SCHEMA, TableSchema
@@ -45,7 +46,7 @@ def from_tables(
     for name, part in parts.items():
         data[name].update(part[name].to_dict())
         schemas[name] = TableSchema.from_config(json.loads(part[name][SCHEMA]))
-    index = _NodeIndex(data, list(nodes))
+    index = _NodeIndex(data, nodes)
 
     for name, part in parts.items():
         for edge_type, store in part.edge_items():
@@ -81,6 +82,12 @@ def from_tables(
         )
         data[name][SCHEMA] = json.dumps(schema.config())
         if not any(name in edge_type[::2] for edge_type in data.edge_types):
+            if len(nodes) > 1:
+                raise ValueError(
+                    f"Nothing links to the table '{name}'. Name it in an edge "
+                    f"type, or as in relations={{'{name}': 'column'}} (found "
+                    f"{data.edge_types})"
+                )
             data[name, 'to', name].edge_index = torch.zeros(2, 0).long()
     return data
 
@@ -91,22 +98,30 @@ def _read_nodes(name: str, spec: Any) -> HeteroData:
             f"nodes[{name!r}] must be a dict of the arguments of 'from_table', "
             f"such as {{'table': rows, 'id': 'id', 'features': ['title']}}"
         )
-    try:
+    with naming(name):
         return from_table(**{**spec, 'node_type': name})
-    except ValueError as error:
-        raise ValueError(f"In the table '{name}': {error}") from None
 
 
 class _NodeIndex:
     """Finds nodes by id. A type without a table grows as ids are named."""
 
-    def __init__(self, data: HeteroData, tables: Sequence[str]) -> None:
-        self.data = data
+    def __init__(self, data: HeteroData, tables: Mapping[str, Any]) -> None:
+        self.data, self.tables = data, tables
         self.locators = {name: IdLocator(data[name].node_id) for name in tables}
 
     def locate(self, node_type: str, ids: list[Any], what: str) -> Tensor:
         store = self.data[node_type]
         if node_type in self.locators:
+            spec = self.tables[node_type]
+            for name in () if spec.get('id') else Table(spec['table']).columns:
+                if loose_name(str(name)) in (
+                    'id',
+                    loose_name(node_type + 'id'),
+                ):
+                    raise ValueError(
+                        f"{what} would name rows of '{node_type}' by their "
+                        f"index. Pass that table id={name!r}"
+                    )
             found = list(map(self.locators[node_type], ids))
             if unknown := [
                 i for i, row in zip(ids, found, strict=True) if row < 0

@@ -13,7 +13,7 @@ from torch_geometric_cold.ops import SparseMatrix
 from .cells import distinct_pairs
 from .column import Column, DenseColumn, Hints
 from .edges import KnownLinks
-from .frames import Table
+from .frames import Table, loose_name
 from .kinds import KINDS
 from .migration import from_format_2
 from .numbers import Empty
@@ -165,6 +165,22 @@ class TableSchema:
                     f"Several relations lead to {name!r}. Name that column "
                     f"after one of {rivals}"
                 )
+        for view in self.links.keys() & views:
+            names = [column.name for column in self.links[view]]
+            keys = {
+                loose_name(name + end)
+                for name in names
+                for end in ('id', 'ids')
+            }
+            for name in set(table.names) - set(self.names):
+                if loose_name(name) in keys and not set(names) & set(
+                    table.names
+                ):
+                    raise ValueError(
+                        f"The table has the column {name!r} but not "
+                        f"{names[0]!r}. Rename it, or add {names[0]!r} with "
+                        f"empty cells"
+                    )
         return {
             view: KnownLinks.read(table, given)
             for view, columns in self.links.items()

@@ -10,7 +10,7 @@ from torch import Generator, Tensor
 
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.nodes import AnyData
-from torch_geometric_cold.data.paths import IDENTITY, Path
+from torch_geometric_cold.data.paths import COUNT, IDENTITY, Path
 from torch_geometric_cold.data.reach import ReachGraph
 from torch_geometric_cold.data.subgraph import Subgraph
 from torch_geometric_cold.data.views import Metapath
@@ -164,7 +164,7 @@ class ColdStartEmbedder(ColdStartEstimator):
     def _choose_paths(
         self, graph: ReachGraph, cold: Tensor, generator: Generator
     ) -> list[Path]:
-        paths = candidates(graph)
+        paths = [path for path in candidates(graph) if path.modality != COUNT]
         if graph.has_features and graph.schema is None:
             # No raw row will come, and in a graph the view reads those links.
             paths = [path for path in paths if path.level != IDENTITY]

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from torch_geometric_cold.data import Graph
+from torch_geometric_cold.data.nodes import node_ids
 from torch_geometric_cold.data.tables.edges import KnownLinks
 from torch_geometric_cold.ops import (
     SparseMatrix,
@@ -49,9 +50,7 @@ def from_graph(
         else:
             store = graph.data[ranker.node_type]
         far, target = edges.target.unique(return_inverse=True)
-        if ranker.ids is not None and 'node_id' in store:
-            ids = store.node_id
-            ids = ids.tolist() if hasattr(ids, 'tolist') else ids
+        if ranker.ids is not None and (ids := node_ids(store)) is not None:
             found = [ranker.locate(ids[i]) for i in far.tolist()]
             place = torch.tensor(found, dtype=torch.long)
         else:

@@ -13,7 +13,7 @@ from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.arrays import as_tensor, to_numpy
 from torch_geometric_cold.data.features import Modality
 from torch_geometric_cold.data.labels import labelled_mask, read_y
-from torch_geometric_cold.data.paths import Path
+from torch_geometric_cold.data.paths import REACHED, Path
 from torch_geometric_cold.data.reach import ReachGraph
 from torch_geometric_cold.data.subgraph import Subgraph
 from torch_geometric_cold.data.tables.cells import Cells
@@ -176,7 +176,11 @@ class SupervisedEstimator(ColdStartEstimator):
     def _prepare(self, job: Job) -> Prepared:
         recipe, generator = job.recipe, job.runtime.generator(PREPARE)
         labels = Supervision.read(job.graph, job.cold, self._numeric)
-        held = 0 if job.validated else labels.hold_out(generator)
+        held, families = 0, job.graph.families
+        if not job.validated:
+            if families is not None:
+                held = labels.hold_out_families(families, generator)
+            held += labels.hold_out(generator)
         outputs = self._outputs(job, labels)
         warm = Subgraph(job.graph, ~labels.cold, recipe.normalize_edges)
         network, tokens = self._start(job, warm, labels, outputs.source)
@@ -206,8 +210,15 @@ class SupervisedEstimator(ColdStartEstimator):
                 part = tokens
                 if (old := network.linear_at(level)) is not None:
                     part = tokens.starting_from(old[:, outputs.columns])
+                # Or it would memorise the parents that it is there to lack.
+                by_parent = families is not None and level == REACHED
                 linear = LinearStudent(
-                    part.up_to(level), target, taught, labels.task, generator
+                    part.up_to(level),
+                    target,
+                    taught,
+                    labels.task,
+                    generator,
+                    families[warm.keep] if by_parent else None,
                 )
                 network.add_linear(level, linear.weights(), outputs.columns)
             blend = linear.edge_blend(warm.views, known, network.model.num_hops)

@@ -6,7 +6,6 @@ import torch
 from torch import Generator, Tensor
 from torch.nn import ModuleDict, ModuleList
 
-from torch_geometric_cold.data.paths import OWN
 from torch_geometric_cold.data.subgraph import Subgraph
 from torch_geometric_cold.estimators.network import Network
 from torch_geometric_cold.estimators.warm_start import (
@@ -41,8 +40,8 @@ class SupervisedNetwork(Network):
         trends: The state of a :class:`Trend`, by the modality's position.
         fallbacks: For each level but the highest, the linear model for rows
             that have no input above it.
-        linked: The linear model's share and a factor on the scores for rows
-            that have links, if no validation node had any.
+        linked: For each level above a node's own, the linear model's share and
+            a further factor on the scores.
     """
 
     model_class = NTSFormer
@@ -65,7 +64,7 @@ class SupervisedNetwork(Network):
         non_negative: bool = False,
         trends: Mapping[str, dict[str, Tensor]] | None = None,
         fallbacks: Mapping[str, Tensor] | None = None,
-        linked: Sequence[float] | None = None,
+        linked: Mapping[str, Sequence[float]] | None = None,
     ) -> None:
         super().__init__(encoders, arguments)
         self.tokenizers: Any = ModuleList(
@@ -77,7 +76,10 @@ class SupervisedNetwork(Network):
         self.trends: Any = ModuleDict(
             {i: Trend(**state) for i, state in (trends or {}).items()}
         )
-        self.fallbacks, self.linked = Buffers(**fallbacks or {}), linked
+        self.fallbacks, self.linked = (
+            Buffers(**fallbacks or {}),
+            dict(linked or {}),
+        )
         count = arguments['out_channels']
         self.register_buffer(
             'scale', torch.ones(count) if scale is None else scale
@@ -137,18 +139,19 @@ class SupervisedNetwork(Network):
     def with_linear(self, scores: Tensor, rows: Rows) -> Tensor:
         if self.linear is None:
             return scores
-        share: Any = self.linear_share
-        if self.linked:
-            share = torch.where(
-                self.has_above(OWN, rows), self.linked[0], share
-            )
+        share = self._by_level(rows, self.linear_share, 0)
         return scores.lerp(self.linear_scores(rows), share)
+
+    def _by_level(self, rows: Rows, own: float, position: int) -> Any:
+        value: Any = own
+        for level, pair in sorted(self.linked.items()):
+            has_level = self.has_above(int(level) - 1, rows)
+            value = torch.where(has_level, pair[position], value)
+        return value
 
     def finish(self, scores: Tensor, rows: Rows) -> Tensor:
         if self.linked:
-            scores = scores * torch.where(
-                self.has_above(OWN, rows), self.linked[1], 1.0
-            )
+            scores = scores * self._by_level(rows, 1.0, 1)
         if (trend := rows.trend) is not None:
             if self.task.name == 'poisson':  # Growth goes on as a line.
                 trend = trend.where(trend < 0, trend.abs().log1p())

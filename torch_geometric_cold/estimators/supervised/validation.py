@@ -4,6 +4,7 @@ and the calibration.
 
 import math
 from functools import cached_property
+from typing import Any
 
 import torch
 from scipy.optimize import minimize_scalar
@@ -19,6 +20,8 @@ from .network import SupervisedNetwork
 CHANCE = 4.0
 #: The linear model's shares that are tried, and the deviation of their prior.
 SHARES, SHARE_SPREAD = (0.0, 0.25, 0.5, 0.75, 1.0), 0.25
+#: Of several levels, one with fewer rows than this is not calibrated.
+MIN_ROWS = 20
 
 
 class Validation:
@@ -54,44 +57,70 @@ class Validation:
         return right | out if accuracy_first else out | right
 
     @torch.no_grad()
-    def calibrate(self) -> tuple[float, float, Tensor, list[float] | None]:
+    def calibrate(self) -> tuple[float, float, Tensor, dict[str, Any]]:
         """Adjusts the linear model's share. Returns it, a factor and a shift
         for the scores, and the network's :obj:`linked`.
         """
-        network, linked = self.network, None
+        network, shift = self.network, torch.zeros(len(self.columns))
         if len(self.target) == 0:
-            shift = torch.zeros(len(self.columns))
-            return network.linear_share, 1.0, shift, linked
+            return network.linear_share, 1.0, shift, {}
         scores, target = self._blend().cpu(), self.target.cpu()
-        factor = fit_scale(scores, target, self.task)
-        shift = fit_shift(factor * scores, target, self.task)
-        if any(network.levels) and not network.has_above(OWN, self.rows).any():
-            # Nodes without links say nothing about those that have some.
-            linked = [self.prior_share, 1 / factor]
-        return network.linear_share, factor, shift, linked
+        factors = {
+            level: fit_scale(scores[rows], target[rows], self.task)
+            if len(rows)
+            else 1.0
+            for level, rows in self.rows_by_level.items()
+        }
+        if len(rows := self.rows_by_level[OWN]) > 0:
+            shift = fit_shift(
+                factors[OWN] * scores[rows], target[rows], self.task
+            )
+        linked = {
+            level: [share, factors[int(level)] / factors[OWN]]
+            for level, (share, _) in network.linked.items()
+        }
+        return network.linear_share, factors[OWN], shift, linked
+
+    @cached_property
+    def rows_by_level(self) -> dict[int, Tensor]:
+        """A row speaks only for the answers that rest on the same inputs."""
+        network, out = self.network, {}
+        for level in sorted(set(network.levels)):
+            rows = network.has_above(level - 1, self.rows) | (level == OWN)
+            rows = (rows & ~network.has_above(level, self.rows)).nonzero()[:, 0]
+            is_enough = len(rows) >= MIN_ROWS or not any(network.levels)
+            out[level] = rows[: len(rows) * is_enough].cpu()
+        return out
 
     def _blend(self) -> Tensor:
-        """Sets the linear model's share to its posterior mean, so that a few
-        nodes move it a little and many settle it. Returns the scores.
-        """
+        """Sets the linear model's share at each level. Returns the scores."""
         network = self.network
         student = network.student(self.rows)[:, self.columns]
-        if network.linear is None:
-            return student
-        linear, shares = self.linear_scores, torch.tensor(SHARES)
+        scores, network.linked = student.clone(), {}
+        for level, rows in self.rows_by_level.items():
+            share = self.prior_share
+            if network.linear is not None and len(rows) > 0:
+                linear = self.linear_scores[rows]
+                share = self._share(student[rows], linear, self.target[rows])
+                scores[rows] = student[rows].lerp(linear, share)
+            if level == OWN:
+                network.linear_share = share
+            else:
+                network.linked[str(level)] = [share, 1.0]
+        return scores
+
+    def _share(self, student: Tensor, linear: Tensor, target: Tensor) -> float:
+        """The posterior mean: a few nodes move it a little, many settle it."""
+        shares = torch.tensor(SHARES)
         unexplained = 1 - torch.tensor(
-            [
-                skill(student.lerp(linear, x), self.target, self.task)
-                for x in SHARES
-            ]
+            [skill(student.lerp(linear, x), target, self.task) for x in SHARES]
         )
         log_posterior = -0.5 * (
             len(student)
             * unexplained.nan_to_num(1e9, 1e9).clamp(min=1e-6).log()
             + ((shares - self.prior_share) / SHARE_SPREAD).square()
         )
-        network.linear_share = float(log_posterior.softmax(0) @ shares)
-        return student.lerp(linear, network.linear_share)
+        return float(log_posterior.softmax(0) @ shares)
 
     @cached_property
     def linear_scores(self) -> Tensor:
