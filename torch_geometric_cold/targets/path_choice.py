@@ -34,13 +34,13 @@ DIRECTIONS = 12
 
 
 def candidates(graph: ReachGraph) -> list[Path]:
-    """Lists the paths, but for the ids that a known relation holds already."""
+    """Lists the paths, but for what a known relation tells already."""
     if graph.node_type is None:
         return []
     return [
         path
         for path in graph.far.paths(graph.node_type)
-        if path.modality
+        if path.reads_features
         or path.hops[1:]
         or RELATION + path.end not in graph.own_inputs
     ][:MAX_CANDIDATES]
