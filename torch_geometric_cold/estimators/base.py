@@ -18,7 +18,8 @@ from torch_geometric_cold.data.graph import as_graph
 from torch_geometric_cold.data.leaks import checked_cold_mask
 from torch_geometric_cold.data.nodes import AnyData
 from torch_geometric_cold.data.paths import Path
-from torch_geometric_cold.data.reach import Reach, ReachGraph
+from torch_geometric_cold.data.reach import Reach
+from torch_geometric_cold.data.reach_graph import ReachGraph
 from torch_geometric_cold.data.tables.schema import ColumnKinds, TableSchema
 from torch_geometric_cold.data.views import Metapath
 from torch_geometric_cold.ops import View

@@ -13,7 +13,7 @@ from torch_geometric.data import Data
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.arrays import to_numpy
 from torch_geometric_cold.data.features import MISSING
-from torch_geometric_cold.data.reach import ReachGraph
+from torch_geometric_cold.data.reach_graph import ReachGraph
 from torch_geometric_cold.data.subgraph import Subgraph
 from torch_geometric_cold.data.tables.schema import SCHEMA
 

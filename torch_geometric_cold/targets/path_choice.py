@@ -9,7 +9,7 @@ from torch import Generator, Tensor
 
 from torch_geometric_cold.data.features import RELATION, Modality
 from torch_geometric_cold.data.paths import Path
-from torch_geometric_cold.data.reach import ReachGraph
+from torch_geometric_cold.data.reach_graph import ReachGraph
 from torch_geometric_cold.features import FeatureEncoder
 from torch_geometric_cold.features.prepare import fit_encoder
 from torch_geometric_cold.features.rows import encode_rows

@@ -11,7 +11,7 @@ from torch import Generator, Tensor
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.nodes import AnyData
 from torch_geometric_cold.data.paths import COUNT, IDENTITY, Path
-from torch_geometric_cold.data.reach import ReachGraph
+from torch_geometric_cold.data.reach_graph import ReachGraph
 from torch_geometric_cold.data.subgraph import Subgraph
 from torch_geometric_cold.data.views import Metapath
 from torch_geometric_cold.estimators.base import ColdStartEstimator

@@ -14,7 +14,7 @@ from torch_geometric_cold.data.arrays import as_tensor, to_numpy
 from torch_geometric_cold.data.features import Modality
 from torch_geometric_cold.data.labels import labelled_mask, read_y
 from torch_geometric_cold.data.paths import REACHED, Path
-from torch_geometric_cold.data.reach import ReachGraph
+from torch_geometric_cold.data.reach_graph import ReachGraph
 from torch_geometric_cold.data.subgraph import Subgraph
 from torch_geometric_cold.data.tables.cells import Cells
 from torch_geometric_cold.data.tables.column import Hints
