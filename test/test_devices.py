@@ -5,12 +5,13 @@ from unittest import mock
 import pytest
 import torch
 
-from helpers import ESTIMATORS, output, quick, small_graph
+from helpers import ESTIMATORS, output, quick, shop, shop_graph, small_graph
 from standin_gpu import standin_gpu
 from torch_geometric_cold import (
     ColdStartClassifier,
     ColdStartEmbedder,
     ColdStartLinkPredictor,
+    ColdStartRegressor,
 )
 from torch_geometric_cold import transforms as T
 from torch_geometric_cold.training import loop
@@ -113,6 +114,22 @@ def test_transforms(transform, key, place, sparse, device):
     assert out.is_cuda or place != 'device'
     if key not in ('y_soft', 'z_target'):  # Which rest on the device's draws.
         torch.testing.assert_close(out.to_dense().cpu(), expected.to_dense())
+
+
+@on_gpu
+@pytest.mark.parametrize('place', ['cpu', 'cuda'])
+@pytest.mark.parametrize('estimator', ESTIMATORS)
+def test_other_node_types_and_known_links(device, estimator, place):
+    orders, customers = shop(200)
+    numeric = {'label': None, 'target': 'value'}
+    options = numeric if estimator is ColdStartRegressor else {}
+    data = shop_graph(orders, customers, **options).to(place)
+    model = quick(estimator, device='cuda').fit(data)
+    view = {'view': 'customer'} if estimator is ColdStartLinkPredictor else {}
+    linked = output(model, data, use_edges=True, **view)
+    assert linked.device.type == place
+    assert not torch.equal(linked, output(model, data, **view))
+    assert output(model, orders, **view).shape == linked.shape
 
 
 @on_gpu

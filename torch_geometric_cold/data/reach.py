@@ -78,15 +78,14 @@ class Reach:
         """
         if graph.node_type is None:
             return cls()
-        self, far = (
-            cls(list(paths), bool(modality_names(graph.store))),
-            FarNodes(graph.data, torch.device('cpu')),
-        )
+        self = cls(list(paths), bool(modality_names(graph.store)))
+        far = FarNodes(graph.data, torch.device('cpu'))
         types = sorted(store._key for store in edge_stores(graph.data))
-        self.edge_types = [
-            (key, next((k for k in types if mirrors(graph.data, key, k)), None))
-            for key in types
-        ]
+        for key in types:
+            # A direct view is read without direction, and needs no mirror.
+            others = types if key[0] != key[2] else []
+            found = (k for k in others if mirrors(graph.data, key, k))
+            self.edge_types.append((key, next(found, None)))
         for name in graph.data.node_types:
             if name != graph.node_type and SCHEMA in far.store(name):
                 self.schemas[name] = far.store(name)[SCHEMA]

@@ -218,7 +218,7 @@ def mirrors(
     data: HeteroData, key: tuple[str, str, str], other: tuple[str, str, str]
 ) -> bool:
     """Whether a relation only repeats another one in reverse."""
-    if key[::2] != other[::-2] or key == other:
+    if key[::2] != other[::-2]:
         return False
     if key[1] == f'rev_{other[1]}' or other[1] == f'rev_{key[1]}':
         return True

@@ -130,7 +130,11 @@ class ColdStartModule(torch.nn.Module):
             )
         data = HeteroData()
         for name, part in x.items():
-            read = {p.modality for p in reach.paths if p.end == name} - {None}
+            read = {
+                p.modality
+                for p in reach.paths
+                if p.end == name and p.reads_features
+            }
             data[name].update(
                 modalities(part, own if name == target else [*read])
             )
