@@ -2,6 +2,7 @@
 its own. The data's own memory is counted. 'two-views' has 128 features and 10
 edges a node in each view. 'mapped' has one such view, and its features in a
 file. 'table' is a raw table of books, and its time includes 'from_table'.
+'database' has the books' authors in a second table, and includes 'from_tables'.
 'Goodreads' has the shape of Goodreads-NC at 685,294 nodes: 7.2 million pairs
 and two modalities of width 768.
 """
@@ -26,7 +27,7 @@ from torch_geometric_cold import (
     ColdStartEmbedder,
     ColdStartLinkPredictor,
 )
-from torch_geometric_cold.data import from_table
+from torch_geometric_cold.data import from_table, from_tables
 from torch_geometric_cold.datasets import synthetic_graph
 from torch_geometric_cold.evaluation import clustering_scores
 
@@ -80,6 +81,25 @@ def fit(run: Run) -> dict[str, float]:
                 relations=['author', 'readers'],
             )
         )
+        store, one = data['item'], table[:1]
+    elif run.dataset == 'database':
+        table = synthetic_table(count)
+        authors = table.drop_duplicates('author')
+        nodes = {
+            'item': {
+                'table': table,
+                'features': ['price'],
+                'label': 'genre',
+                'relations': ['author'],
+            },
+            'author': {
+                'table': authors,
+                'id': 'author',
+                'features': ['title'],
+                'relations': ['country'],
+            },
+        }
+        data, reading = timed(lambda: from_tables(nodes))
         store, one = data['item'], table[:1]
     else:
         store = data = graph(run, count)

@@ -223,11 +223,11 @@ class SupervisedEstimator(ColdStartEstimator):
                 network.add_linear(level, linear.weights(), outputs.columns)
             blend = linear.edge_blend(warm.views, known, network.model.num_hops)
             network.set_edge_blend(blend, outputs.columns)
-            network.linear_share = (
-                job.validated.calibration[0]
-                if job.validated
-                else recipe.linear_share
-            )
+            network.linear_share = recipe.linear_share
+            if job.validated:
+                network.linear_share, *_, network.linked = (
+                    job.validated.calibration
+                )
             smooth = linear.predictions() if recipe.smoothing else None
 
         val = sample_rows(labels.val.nonzero()[:, 0], generator, MAX_VALIDATION)
@@ -351,6 +351,9 @@ class SupervisedEstimator(ColdStartEstimator):
             'log_softmax': labels.task.name == 'multiclass',
             **{name: getattr(recipe, name) for name in SHAPE + NOISE},
         }
+        if sum(not m.level for m in warm.inputs.values()) == 1 < len(encoders):
+            # Levels hide links already, and more noise hides interactions.
+            arguments['modality_dropout'] = recipe.modality_dropout / 3
         configs = [tokenizer.config() for tokenizer in tokens.tokenizers]
         network = SupervisedNetwork(
             encoders, arguments, configs, labels.task.name

@@ -74,7 +74,10 @@ class SupervisedObjective(Objective):
         target = move(self.target.index_select(0, nodes), network.device)
         if self.linear is not None:
             # Less of it as validation finds the linear model less useful.
-            trust = min(network.linear_share / recipe.linear_share, 1)
+            shares = [share for share, _ in network.linked.values()]
+            trust = min(
+                min([network.linear_share, *shares]) / recipe.linear_share, 1
+            )
             linear = move(self.linear.index_select(0, nodes), network.device)
             target = target.lerp(linear, trust * recipe.smoothing)
         if self.mixup:
