@@ -1,6 +1,6 @@
-"""New DBLP authors who come with none of their papers, one, or all. A fifth of
-the authors is labelled. 'DBLPGraph' is read as a graph with 'use_edges', and
-'DBLPTables' from raw rows that list their papers.
+"""New DBLP authors who come with none of their papers, one, or all (1,000). A
+fifth of the authors is labelled. 'DBLPGraph' is read as a graph with
+'use_edges', and 'DBLPTables' from raw rows that list their papers.
 """
 
 import copy
@@ -90,7 +90,7 @@ def default(run: Run, data: HeteroData, known: Any) -> Any:
 def measure(run: Run) -> dict[str, float]:
     fit = replace(run, method='', value=None)
     whole, data = graphs(fit)
-    count = None if run.value == 'all' else run.value
+    count = run.value
     warm, rng = matrix(data, WRITES), np.random.default_rng(run.seed)
     known = warm + first_links(matrix(whole, WRITES) - warm, count, rng)
     y, store = data['author'].y.numpy(), data['author']
@@ -121,5 +121,5 @@ if __name__ == '__main__':
         ],
         seeds=5,
         plot=['accuracy', 'seconds'],
-        sweep=('papers', [1, 0, 'all']),
+        sweep=('papers', [1, 0, 1000]),
     )

@@ -28,17 +28,17 @@ class Authors(NamedTuple):
     test: np.ndarray
 
 
-def first_links(links: Any, count: int | None, rng: Any) -> Any:
+def first_links(links: Any, count: int, rng: Any) -> Any:
     """Keeps so many of each row's links, at random."""
     row, col = links.nonzero()
     order = np.lexsort([rng.random(len(row)), row])
     rank = np.arange(len(row)) - np.searchsorted(row[order], row[order])
-    kept = order[rank < (len(row) if count is None else count)]
+    kept = order[rank < count]
     ones = np.ones(len(kept), np.float32)
     return sp.csr_matrix((ones, (row[kept], col[kept])), links.shape)
 
 
-def logistic_on_means(task: Authors, count: int | None, seed: int) -> Any:
+def logistic_on_means(task: Authors, count: int, seed: int) -> Any:
     """Validation chooses the penalty, and whether training authors show all of
     their papers or as few as the new ones.
     """
@@ -59,9 +59,7 @@ def logistic_on_means(task: Authors, count: int | None, seed: int) -> Any:
     return best.predict(x[task.test])
 
 
-def hetero_sage(
-    task: Authors, count: int | None, seed: int, epochs: int
-) -> Any:
+def hetero_sage(task: Authors, count: int, seed: int, epochs: int) -> Any:
     """Every second step shows authors with as few papers as the new ones have.
     Validation chooses the epoch.
     """
