@@ -293,9 +293,10 @@ def test_a_table_keeps_its_columns_and_views(kind, tmp_path):
     data = build(team='team', town='town')
     quick(kind).fit(data).save(tmp_path / 'model.pt')
     model = kind.load(tmp_path / 'model.pt')
+    table.loc[0, ['team', 'town']] = 98  # Which neither a row nor the fit has.
     cold, warm = (
         output(model, table[['a', 'b']]),
-        output(model, data, use_edges=True),
+        output(model, build(team='team', town='town'), use_edges=True),
     )
     assert (cold == warm).all(1).tolist() == [True] + [False] * 59
     with pytest.raises(ValueError, match='in that order'):

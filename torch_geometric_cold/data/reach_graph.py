@@ -50,6 +50,10 @@ class ReachGraph(Graph):
     def has_features(self) -> bool:
         return bool(modality_names(self.store))
 
+    @property
+    def takes_raw_rows(self) -> bool:
+        return self.schema is not None and bool(self.schema.modalities)
+
     @cached_property
     def modalities(self) -> dict[str, Modality]:
         if self.has_features or self.reach.has_features and self.cold is None:

@@ -135,7 +135,7 @@ class ColdStartEstimator(BaseEstimator, ABC):
                 raise
             if prepared.is_repeated and epochs is not None:
                 prepared = self._repeat(job, prepared, epochs, saved)
-            if schema and schema.modalities:
+            if graph.takes_raw_rows:
                 graph.reach.keep_far_nodes(graph.data)
             seen = SeenRows.of(hash_rows(graph, prepared.read.nonzero()[:, 0]))
         _remove(runtime, saved)

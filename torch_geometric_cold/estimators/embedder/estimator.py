@@ -165,7 +165,7 @@ class ColdStartEmbedder(ColdStartEstimator):
         self, graph: ReachGraph, cold: Tensor, generator: Generator
     ) -> list[Path]:
         paths = [path for path in candidates(graph) if path.modality != COUNT]
-        if graph.has_features and graph.schema is None:
+        if graph.has_features and not graph.takes_raw_rows:
             # No raw row will come, and in a graph the view reads those links.
             paths = [path for path in paths if path.level != IDENTITY]
         nodes = (~cold).nonzero()[:, 0]

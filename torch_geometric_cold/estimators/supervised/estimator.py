@@ -162,7 +162,7 @@ class SupervisedEstimator(ColdStartEstimator):
         self, graph: ReachGraph, cold: Tensor, generator: Generator
     ) -> list[Path]:
         paths = candidates(graph)
-        if graph.schema and graph.schema.id and graph.schema.modalities:
+        if graph.takes_raw_rows and graph.schema and graph.schema.id:
             # Raw rows may name older rows, and bring no graph to find them in.
             paths += graph.far.direct_paths(str(graph.node_type))
         if not paths:
