@@ -119,7 +119,10 @@ def fit(run: Run) -> dict[str, float]:
 
     call = getattr(model, 'predict_frame', None) or model.transform
     scores['ms'] = 1e3 * best_times(lambda: call(one), budget=0.5)[0]
-    if run.method == 'classifier':
+    if run.dataset == 'database' and run.method == 'classifier':
+        rows = table[cold.numpy()]  # Which name their authors.
+        scores['accuracy'] = 100 * model.score(rows, rows.genre)
+    elif run.method == 'classifier':
         scores['accuracy'] = 100 * model.score(data)
     elif run.method == 'embedder':
         scores['nmi'] = (
