@@ -257,11 +257,16 @@ class SupervisedNetwork(Network):
         for key, weight in config['weights'].items():
             if '_head.2.' in key:  # The last layers.
                 config['weights'][key] = by_output(weight)
-        for holder in (config, config['fallbacks']):
-            for key in ['linear'] if holder is config else list(holder):
-                if holder[key] is not None:
-                    linear = with_zero_rows(holder[key], old, new)
-                    holder[key] = by_output(linear.t()).t().contiguous()
+
+        def widened(linear: Tensor) -> Tensor:
+            linear = with_zero_rows(linear, old, new)
+            return by_output(linear.t()).t().contiguous()
+
+        if config['linear'] is not None:
+            config['linear'] = widened(config['linear'])
+        config['fallbacks'] = {
+            k: widened(x) for k, x in config['fallbacks'].items()
+        }
         config['arguments']['out_channels'] = len(source)
         return self.from_config(
             config | dict.fromkeys(('edge_blend', 'trends', 'linked'))
