@@ -35,15 +35,13 @@ _INTERACTIONS = (
 class KnownLinks(NamedTuple):
     """The links of raw rows in one view: each one's row and place in `ids`."""
 
-    rows: np.ndarray
-    codes: np.ndarray
+    edge_index: Tensor
     ids: list[Any]
     column: str
 
     @classmethod
     def read(cls, table: Table, columns: Sequence[Entities]) -> 'KnownLinks':
-        index, ids = read_relation(table, columns)
-        return cls(index[0].numpy(), index[1].numpy(), ids, columns[0].name)
+        return cls(*read_relation(table, columns), columns[0].name)
 
     def edges(
         self,
@@ -54,7 +52,7 @@ class KnownLinks(NamedTuple):
         """Leads to places in :obj:`ids`, or to the :obj:`size` nodes that
         :obj:`locate` knows.
         """
-        source, target = map(torch.from_numpy, (self.rows, self.codes))
+        source, target = self.edge_index
         if locate is None:
             return Edges(source, target, None, (count, len(self.ids)))
         found = torch.tensor(list(map(locate, self.ids)), dtype=torch.long)

@@ -7,7 +7,12 @@ from torch import Generator, Tensor
 
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.subgraph import Subgraph
-from torch_geometric_cold.ops import Edges, SparseMatrix, symmetrize
+from torch_geometric_cold.ops import (
+    Edges,
+    SparseMatrix,
+    summed_entries,
+    symmetrize,
+)
 from torch_geometric_cold.utils import fork_generator
 
 #: The view of rows that are related in any way.
@@ -81,7 +86,4 @@ def _direct(edges: Edges, nodes: Tensor) -> dict[str, Any]:
 def _links(
     source: Tensor, target: Tensor, size: tuple[int, int]
 ) -> SparseMatrix:
-    pairs = (source * size[1] + target).unique()
-    return SparseMatrix.from_entries(
-        pairs // size[1], pairs % size[1], torch.ones(len(pairs)), size
-    )
+    return summed_entries(source, target, torch.ones(len(source)), size)

@@ -208,24 +208,30 @@ class ColdStartLinkPredictor(ColdStartEstimator):
                 count, k, dtype=torch.long, device=network.device
             )
             score = torch.empty(count, k, device=network.device)
-            known = self._known_links(nodes, use_edges)
+            known = self._known_links(nodes, view, use_edges)
+            if index is not None:
+                known = {v: x[index.to(x.device)] for v, x in known.items()}
             for part in _batches(network, count, k):
-                at = (
-                    torch.arange(part.start, part.stop)
-                    if index is None
-                    else index[part]
-                )
                 rows = network.encode(
-                    nodes.modalities, part if index is None else at
+                    nodes.modalities, part if index is None else index[part]
                 )
-                links = {v: x[at.to(x.device)] for v, x in known.items()}
+                links = {v: x[part] for v, x in known.items()}
                 found[part], score[part] = self._rank_rows(rows, links, k, view)
         return found, score
 
     def _known_links(
-        self, nodes: Nodes, use_edges: bool
+        self, nodes: Nodes, view: str, use_edges: bool
     ) -> dict[str, SparseMatrix]:
-        rankers = self.network_.rankers
+        """Reads the links of those views that count in ranking one."""
+        network = self.network_
+        # Known relations have a space of their own in the related view.
+        rankers = {
+            name: ranker
+            for name, ranker in network.rankers.items()
+            if name == view
+            or view == RELATED
+            and f'{RELATION}{ranker.node_type}' not in network.encoders
+        }
         if use_edges:
             return from_graph(nodes.graph, rankers)
         if nodes.table is None or self.schema_ is None:
@@ -237,14 +243,6 @@ class ColdStartLinkPredictor(ColdStartEstimator):
         self, rows: Rows, links: dict[str, SparseMatrix], k: int, view: str
     ) -> tuple[Tensor, Tensor]:
         network, rankers = self.network_, self.network_.rankers
-        # Known relations have a space of their own in the related view.
-        links = {
-            name: x
-            for name, x in links.items()
-            if name == view
-            or view == RELATED
-            and f'{RELATION}{rankers[name].node_type}' not in network.encoders
-        }
         answered = [
             x for v, x in links.items() if v == view or not rankers[v].node_type
         ]
