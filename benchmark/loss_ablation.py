@@ -13,6 +13,7 @@ METHODS = {
     'default': {},
     'default, no feature view': {'recipe': CoCoMGRecipe(num_neighbors=0)},
     'default, no correlation': {'beta': 0},
+    'default, no CCA target': {'guide': 0},
     'default, no local term': {'alpha': 0},
     'paper': PAPER,
     'paper, no local term': {'recipe': 'paper', 'alpha': 0},

@@ -189,11 +189,6 @@ class ColdStartEmbedder(ColdStartEstimator):
         neighbors, target = nodes.new_empty(2, 0), None
         if recipe.num_neighbors and network.model.num_views == 1:
             neighbors = nearest_neighbors(own, recipe.num_neighbors, generator)
-        if recipe.guide and not job.earlier:
-            width = network.model.channels[-1]
-            target = consensus(
-                modalities, [*warm.views.values()], width, generator
-            )
 
         predicted = edge_prediction(own, warm.views, generator)
         best = max(predicted.values()) or 1.0
@@ -204,6 +199,19 @@ class ColdStartEmbedder(ColdStartEstimator):
             # Neighbours count for more where a node has few features itself.
             most = NEIGHBOR_WEIGHT * (1 - spare) ** 2
             weights = {name: most * skill for name, skill in predicted.items()}
+        is_trusted = any(predicted.values())
+        # The feature view gets a quarter of the weight or more, and most of it
+        # if the features predict no view, whose edges may then be noise.
+        copies = -(-len(views) // 3) if is_trusted else len(views) + 1
+        copies *= neighbors.numel() > 0
+        if recipe.guide and not job.earlier:
+            near = [_neighbor_view(neighbors, warm.num_nodes)] * copies
+            target = consensus(
+                modalities,
+                [*map(warm.views.__getitem__, views), *near],
+                network.model.channels[-1],
+                generator,
+            )
         # A warm start keeps its own, since a small batch cannot tell them.
         network.neighbor_weights = network.neighbor_weights or weights
         return Prepared(
@@ -216,6 +224,7 @@ class ColdStartEmbedder(ColdStartEstimator):
                 'nodes': nodes,
                 'target': target,
                 'neighbors': neighbors,
+                'copies': copies,
                 'views': views,
             },
             fitted={'trust_': {k: v / best for k, v in predicted.items()}},
@@ -231,21 +240,18 @@ class ColdStartEmbedder(ColdStartEstimator):
                 views.append(Neighborhoods(View([edges], normalize=False), 1))
             else:
                 views.append(Neighborhoods(warm.views[name], recipe.order))
-        if (pairs := targets.pop('neighbors')).numel() > 0:
-            source, end = torch.cat([pairs, pairs.flip(0)], dim=1)
-            view = View([Edges(source, end, None, (warm.num_nodes,) * 2)])
-            near = Neighborhoods(view, recipe.order, source.unique())
-            # It gets a quarter of the walks or more, and most of them if the
-            # features predict no view, whose edges may then be noise.
-            is_trusted = any(prepared.fitted['trust_'].values())
-            views += [near] * (
-                -(-len(views) // 3) if is_trusted else len(views) + 1
-            )
+        pairs, copies = targets.pop('neighbors'), targets.pop('copies')
+        if copies:
+            view = _neighbor_view(pairs, warm.num_nodes)
+            members = pairs.unique()
+            views += [Neighborhoods(view, recipe.order, members)] * copies
         network = prepared.network.to(job.runtime.device)
         earlier = None
         if job.earlier:
             earlier = copy.deepcopy(network).eval().requires_grad_(False)
             recipe = replace(recipe, guide=recipe.guide or HOLD)
+        elif recipe.guide is None:
+            recipe = replace(recipe, guide=recipe.guide_for(warm.num_nodes))
         return EmbedderObjective(
             network, prepared.inputs, views, recipe, earlier, **targets
         )
@@ -314,3 +320,8 @@ class ColdStartEmbedder(ColdStartEstimator):
             for name, view in views.items()
         )
         return F.normalize(z) * own.norm(dim=1, keepdim=True)
+
+
+def _neighbor_view(pairs: Tensor, num_nodes: int) -> View:
+    source, end = torch.cat([pairs, pairs.flip(0)], dim=1)
+    return View([Edges(source, end, None, (num_nodes, num_nodes))])

@@ -13,6 +13,9 @@ NODES_PER_TAU, MAX_TAU = 4000, 6.0
 #: A longer fit memorises, unless there are several nodes for each column. So it
 #: grows from so many of those, and so many in all, up to this many times.
 NODES_PER_COLUMN, LEAST_NODES, MAX_LENGTH = 4, 1800, 3.0
+#: The default's weight of the CCA target, which holds back memorising. A graph
+#: of more nodes than these gains nothing from it, and would pay in memory.
+GUIDE, MAX_GUIDED = 0.3, 30_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,8 +45,10 @@ class CoCoMGRecipe(Recipe):
             other to be consistent with, so only decorrelation is left.
         gamma: The weight of decorrelation within those.
         guide: The weight of a further term, one less the cosine with the
-            :class:`~torch_geometric_cold.transforms.ConsensusTarget`. A warm
-            start takes the earlier embeddings instead, at 0.5 if this is zero.
+            :class:`~torch_geometric_cold.transforms.ConsensusTarget` of the
+            views that are trained on. By default 0.3 up to 30,000 nodes, and
+            none above. A warm start takes the earlier embeddings instead, at
+            0.5 unless this is above zero.
         tau: The local term's inverse temperature. By default it grows with the
             number of nodes.
         order: The power of :math:`\hat{A}` that gives :math:`W`.
@@ -62,7 +67,7 @@ class CoCoMGRecipe(Recipe):
     alpha: float = 1.0
     beta: float = 1.0
     gamma: float = 5.0
-    guide: float = 0.0
+    guide: float | None = None
     tau: float | None = None
     order: int = 2
     proximity: str = 'walks'
@@ -104,8 +109,13 @@ class CoCoMGRecipe(Recipe):
             if self.is_wide
             else self.num_rows or self.batch_size,
             tau=self.tau or tau,
+            guide=self.guide_for(num_nodes),
             steps=round(self.steps * length),
         )
+
+    def guide_for(self, num_nodes: int) -> float:
+        default = GUIDE * (num_nodes <= MAX_GUIDED)
+        return default if self.guide is None else self.guide
 
     def idle_settings(self) -> dict[str, str]:
         """The settings that cannot change a fit, each with the reason."""
@@ -142,6 +152,7 @@ _ACM = CoCoMGRecipe(
     alpha=5.0,
     beta=1.0,
     gamma=0.1,
+    guide=0.0,
     tau=1.0,
     order=3,
     proximity='exact',
