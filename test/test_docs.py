@@ -32,16 +32,15 @@ def test_examples_run(page, tmp_path, monkeypatch):
 
 
 def test_the_imdb_guide(real_data, tmp_path):
-    pytest.importorskip('sentence_transformers')
     examples = ROOT / 'docs' / 'examples'
     table = real_data / 'IMDB' / 'raw' / 'movie_metadata.csv'
     assert (
         'features only'
         in python(examples / 'imdb_train.py', table, cwd=tmp_path).stdout
     )
-    film = 'Red Strike: explosion, commando, martial arts, car chase'
+    film = 'Red Strike', 'explosion|commando|martial arts|car chase'
     assert python(
-        examples / 'imdb_serve.py', film, cwd=tmp_path
+        examples / 'imdb_serve.py', *film, cwd=tmp_path
     ).stdout.startswith('Action')
 
 

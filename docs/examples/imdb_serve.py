@@ -2,11 +2,12 @@
 
 import sys
 
-from sentence_transformers import SentenceTransformer
+import pandas as pd
 
 from torch_geometric_cold import ColdStartClassifier
 
-encoder = SentenceTransformer('sentence-transformers/all-MiniLM-L6-v2')
 model = ColdStartClassifier.load('genres.pt')
-film = model.predict_frame({'x_text': encoder.encode(sys.argv[1:2])}).iloc[0]
+row = dict.fromkeys(model.column_kinds_)  # The other cells are empty.
+row |= {'movie_title': sys.argv[1], 'plot_keywords': sys.argv[2]}
+film = model.predict_frame(pd.DataFrame([row])).iloc[0]
 print(film['prediction'], f"{film.iloc[1:].max():.0%}")

@@ -3,25 +3,21 @@
 import sys
 
 import pandas as pd
-from sentence_transformers import SentenceTransformer
 
 from torch_geometric_cold import ColdStartClassifier
 from torch_geometric_cold.data import from_table
 from torch_geometric_cold.evaluation import cold_start_report
 from torch_geometric_cold.transforms import ColdStartSplit
 
+TEXT = 'sentence-transformers/all-MiniLM-L6-v2'
+
 films = pd.read_csv(sys.argv[1]).drop_duplicates('movie_imdb_link')
 films['genre'] = films['genres'].str.split('|').str[0]
-keywords = films['plot_keywords'].fillna('').str.replace('|', ', ')
-# The encoder is pretrained and frozen, so it learns nothing from cold films.
-encoder = SentenceTransformer('sentence-transformers/all-MiniLM-L6-v2')
-text = encoder.encode(
-    (films['movie_title'].str.strip() + ': ' + keywords).tolist()
-)
-
 data = from_table(
     films,
-    {'text': text, 'facts': ['duration', 'budget', 'content_rating']},
+    ['movie_title', 'plot_keywords', 'duration', 'budget', 'content_rating'],
+    encoders={'movie_title': TEXT, 'plot_keywords': TEXT},
+    separator='|',
     id='movie_imdb_link',
     label='genre',
     time='title_year',

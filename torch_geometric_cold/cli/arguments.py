@@ -94,6 +94,15 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
         help="overrides inferred kinds, such as zip=category",
     )
     add_spelling_arguments(add)
+    add(
+        '--encoders',
+        nargs='+',
+        action='extend',
+        default=[],
+        metavar='COLUMN=MODEL',
+        help="pretrained text or image models for some features, by Hugging "
+        "Face name or folder, such as poster=facebook/dinov2-small",
+    )
     return parser.parse_args(argv)
 
 

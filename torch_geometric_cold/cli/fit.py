@@ -77,12 +77,10 @@ def run(argv: list[str]) -> None:
         f"{train:,} give their label."
     )
     if graph.schema is not None and graph.schema.kinds:
-        say(
-            'Columns: '
-            + ', '.join(
-                f'{name} ({kind})' for name, kind in graph.schema.kinds.items()
-            )
-        )
+        kinds = dict(graph.schema.kinds)
+        for name, column in graph.schema.encoded.items():
+            kinds[name] += f' through {column.encoder}'
+        say(f"Columns: {', '.join(f'{k} ({v})' for k, v in kinds.items())}")
 
     def fit(data: Any, rows: str = '') -> dict[str, Any]:
         models = {}

@@ -12,10 +12,12 @@ from torch_geometric_cold import (
     ColdStartRegressor,
 )
 from torch_geometric_cold.data.tables.cells import CellError
+from torch_geometric_cold.data.tables.encoded import Image
+from torch_geometric_cold.data.tables.frames import Table
 from torch_geometric_cold.estimators.storage import read_model_file
 
 from .arguments import add_spelling_arguments, by_column
-from .table_files import read_batches, write_batches
+from .table_files import images_beside, read_batches, write_batches
 
 KINDS: dict[str, Any] = {
     kind._kind: kind
@@ -39,6 +41,13 @@ def run(argv: list[str]) -> None:
     add('-k', type=int, default=10, help="links for each row (default: 10)")
     add('--view', help="the relation whose links to predict")
     add_spelling_arguments(add)
+    add(
+        '--encoders',
+        nargs='+',
+        default=[],
+        metavar='COLUMN=FOLDER',
+        help="where the fit's encoders are, on a machine without a network",
+    )
     add('--device', help="default: cuda if there is one")
     args = parser.parse_args(argv)
     out = args.out.resolve()
@@ -52,6 +61,7 @@ def run(argv: list[str]) -> None:
         raise ValueError(
             f"'{args.model}' was fitted on matrices, not on a table's columns"
         )
+    schema.move_encoders(by_column(args.encoders))
     formats = by_column(args.formats)
     if strays := formats.keys() - schema.features.keys():
         raise ValueError(f"'--formats' names {strays}, which are no features")
@@ -69,6 +79,11 @@ def _answers(model: Any, args: argparse.Namespace) -> Iterator[Any]:
     for rows in read_batches(
         args.table, schema.required, args.encoding, schema.names
     ):
+        for name, column in schema.encoded.items():
+            if isinstance(column, Image):
+                rows[name] = images_beside(
+                    args.table, Table(rows)[name].to_list()
+                )
         if schema.id in rows:
             rows.index = pd.Index(rows[schema.id].array, name=schema.id)
         else:

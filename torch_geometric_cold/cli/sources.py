@@ -13,13 +13,16 @@ from torch_geometric_cold.data.tables.cells import (
     clean,
     plain,
 )
+from torch_geometric_cold.data.tables.column import Hints
 from torch_geometric_cold.data.tables.edges import IdLocator
+from torch_geometric_cold.data.tables.encoded import EncodedColumn, Image
+from torch_geometric_cold.data.tables.frames import Table
 from torch_geometric_cold.data.tables.keys import written
 from torch_geometric_cold.datasets import load_dataset, synthetic_graph
 from torch_geometric_cold.transforms import ColdStartSplit, HideModalities
 
 from .arguments import by_column
-from .table_files import read_table, table_format
+from .table_files import images_beside, read_table, table_format
 
 #: Few labels and many cold nodes, so that the gain stands clear of chance.
 DEMO_NODES, DEMO_TEST, DEMO_LABELED = 6000, 0.25, 0.02
@@ -86,6 +89,13 @@ def _read_table_graph(path: Path, args: Namespace) -> Any:
         separator = separator[0]
     else:
         separator = by_column(separator)
+    kinds, encoders = by_column(args.kinds), by_column(args.encoders)
+    for name in encoders.keys() & set(args.features):
+        cells, hints = Table(rows)[name], Hints(kinds.get(name))
+        if isinstance(
+            EncodedColumn.through(encoders[name], cells, hints), Image
+        ):
+            rows[name] = images_beside(path, rows[name])
     return from_table(
         rows,
         args.features,
@@ -96,7 +106,8 @@ def _read_table_graph(path: Path, args: Namespace) -> Any:
         relations=relations,
         edges=edges,
         separator=separator,
-        kinds=by_column(args.kinds),
+        kinds=kinds,
+        encoders=encoders,
         formats=by_column(args.formats),
         node_type=args.node_type or 'item',
     )

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack
@@ -87,6 +88,18 @@ def read_table(
 
     batches = read_batches(path, required, encoding, clean=True)
     return pd.concat(batches, ignore_index=True)
+
+
+def images_beside(table: Path, cells: Any) -> list[Any]:
+    """A relative path starts from the table's folder if it names a file there,
+    and otherwise from the working directory.
+    """
+
+    def locate(cell: Any) -> Any:
+        path = isinstance(cell, str) and table.parent / cell.strip()
+        return str(path) if path and os.path.isfile(path) else cell
+
+    return list(map(locate, cells))
 
 
 def _open(path: Path, encoding: str) -> Any:

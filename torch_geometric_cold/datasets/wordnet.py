@@ -61,14 +61,10 @@ def _as_text(raw: Path) -> HeteroData:
 
 
 def _as_embeddings(raw: Path) -> Data:
-    from sentence_transformers import SentenceTransformer
-
     texts, y, edge_index = read_nouns(raw)
-    encoder = SentenceTransformer(_ENCODER)
-    features = {
-        f'x_{name}': torch.from_numpy(encoder.encode(column))
-        for name, column in texts.items()
-    }
+    encoders = dict.fromkeys(texts, _ENCODER)
+    store = from_table(pa.table(texts), list(texts), encoders=encoders)['item']
+    features = {f'x_{name}': store[f'x_{name}_embedding'] for name in texts}
     return Data(
         **features,
         edge_index=edge_index,
@@ -88,7 +84,7 @@ class WordNetDataset(PublicDataset):
         name: ``'WordNet'`` is a table's graph of the raw ``gloss`` and
             ``words``. ``'WordNet-MiniLM'`` has their embeddings as
             :obj:`x_gloss` and :obj:`x_words`. Making those once needs
-            ``sentence-transformers`` and some minutes.
+            the extra ``encoders`` and some minutes.
         transform: Applied on every access.
         pre_transform: Applied once, when the dataset is opened.
         force_reload: Whether to process the raw files again.

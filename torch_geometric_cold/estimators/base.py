@@ -199,11 +199,21 @@ class ColdStartEstimator(BaseEstimator, ABC):
         cls: type[Self],
         path: PathLike,
         device: str | torch.device | None = None,
+        *,
+        encoders: Mapping[str, PathLike] | None = None,
     ) -> Self:
-        """Reads a saved model onto :obj:`device`, by default CUDA if there is
-        one. A file cannot run code.
+        """Reads a saved model. A file cannot run code.
+
+        Args:
+            path: The file.
+            device: By default CUDA if there is one.
+            encoders: For some columns, where their encoder is now, such as a
+                folder on a machine without a network. Other weights than the
+                fitted ones are refused.
         """
-        return cls._from_header(read_model_file(path), path, device)
+        self = cls._from_header(read_model_file(path), path, device)
+        (self.schema_ or TableSchema()).move_encoders(encoders or {})
+        return self
 
     def to_module(self) -> ColdStartModule:
         """Returns a copy of the fitted model as a differentiable

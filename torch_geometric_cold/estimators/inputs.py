@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import torch
@@ -210,6 +211,13 @@ def _read_loose(
             key if key == 'x' + MISSING else modality_key(str(key)): value
             for key, value in nodes.items()
         }
+        for name, end in product(schema.encoded_modalities, ('', MISSING)):
+            if (key := schema.named_in(name) + end) in given:
+                given.setdefault(name + end, given[key])
+        # Images alone leave no modality of the name that they came under.
+        for name in map(schema.named_in, schema.encoded_modalities):
+            if name not in widths:
+                given.pop(name, None)
         _refuse_unknown(
             [k.removesuffix(MISSING).removesuffix(HOPS) for k in given], widths
         )

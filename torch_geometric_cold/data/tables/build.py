@@ -1,6 +1,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -16,10 +17,12 @@ from torch_geometric_cold.data.features import (
     modality_names,
 )
 from torch_geometric_cold.ops import SparseMatrix
+from torch_geometric_cold.utils.files import PathLike
 
 from .cells import CellError
 from .column import Column, Hints
 from .edges import read_ids, read_pairs, read_relation
+from .encoded import EncodedColumn, Image
 from .frames import Table, has_times, require_one_index
 from .labels import read_labels
 from .numbers import Number
@@ -42,6 +45,7 @@ def from_table(
     separator: str | Mapping[str, str] | None = None,
     kinds: Mapping[str, str] | None = None,
     formats: Mapping[str, str] | None = None,
+    encoders: Mapping[str, PathLike] | None = None,
     missing: Mapping[str, Any] | None = None,
     directed: bool = False,
     node_type: str = 'item',
@@ -72,12 +76,16 @@ def from_table(
         separator: Splits cells such as ``a|b`` into lists, in every column or
             in those that a dict names.
         kinds: Overrides the inferred kind of some columns with ``'number'``,
-            ``'boolean'``, ``'date'``, ``'category'``, ``'text'``, ``'list'``
-            or ``'vector'``. For a label or a relation, ``'category'`` keeps
-            each cell whole. A model's :obj:`column_kinds_` reads all columns
-            as that model does.
+            ``'boolean'``, ``'date'``, ``'category'``, ``'text'``, ``'list'``,
+            ``'vector'`` or ``'image'``. For a label or a relation,
+            ``'category'`` keeps each cell whole. A model's :obj:`column_kinds_`
+            reads all columns as that model does, encoders included.
         formats: Where the cells do not settle it, a column's decimal mark, or
             its dates' format for :meth:`datetime.strptime`.
+        encoders: For some of the :obj:`features`, a pretrained text or image
+            model, by its name on Hugging Face or its folder. Each gives the
+            modality ``x_<column>_embedding``, and text keeps its words too. An
+            image is a local path or a file's bytes.
         missing: For each modality, a bool mask of the rows that lack it.
         directed: Whether :obj:`edges` run only from first column to second.
         node_type: The name of the rows' node type.
@@ -94,9 +102,14 @@ def from_table(
         label=None if label is None else str(label),
         target=None if target is None else str(target),
     )
-    reader = ColumnReader(separator, kinds, formats, node_type)
-    with _offering_other_kinds():
+    reader = ColumnReader(separator, kinds, formats, node_type, encoders)
+    with _offering_other_kinds(schema):
         tables, matrices = _sort_features(rows, features, reader, schema)
+    if strays := reader.encoders.keys() - schema.encoded.keys():
+        raise ValueError(
+            f"'encoders' names {sorted(strays)}, which are not among the "
+            f"features"
+        )
     related = {
         str(name): reader.relation(str(name), [rows[c] for c in _listed(part)])
         for name, part in relations.items()
@@ -126,9 +139,6 @@ def from_table(
         schema.y_hints = Hints(format=number.decimal)
     if time is not None:
         store.time = reader.time(rows[time])
-    with _offering_other_kinds():
-        found = _read_features(rows, tables, matrices, missing or {}, schema)
-    store.update(found)
 
     for name, columns in related.items():
         index, entities = read_relation(rows, columns)
@@ -146,15 +156,20 @@ def from_table(
     if not data.edge_types:
         data[node_type, 'to', node_type].edge_index = torch.zeros(2, 0).long()
     reader.refuse_unused()
+    with _offering_other_kinds(schema):  # Last, since encoding is slow.
+        found = _read_features(rows, tables, matrices, missing or {}, schema)
+    store.update(found)
     return data
 
 
 @contextmanager
-def _offering_other_kinds() -> Iterator[None]:
+def _offering_other_kinds(schema: TableSchema) -> Iterator[None]:
     try:
         yield
     except CellError as error:
         name, position, problem = error.args
+        if isinstance(schema.features.get(name), Image):
+            raise
         remedy = (
             f"Correct the cell, pass the column's format in 'formats', or read "
             f"it as another kind, as with kinds={{{name!r}: 'category'}}"
@@ -196,13 +211,26 @@ def _sort_features(
         else:
             matrices[name] = value
             continue
-        for column in (reader.feature(table[n]) for n in dict.fromkeys(names)):
+        columns = [
+            c for n in dict.fromkeys(names) for c in reader.readings(table[n])
+        ]
+        keys: dict[str, str] = {}
+        for column in columns:
             own = (
                 table is rows and not named and column.kind in ('text', 'list')
             )
-            key = f'x_{column.kind}' if own else name
+            key = keys.setdefault(
+                column.name, f'x_{column.kind}' if own else name
+            )
+            if isinstance(column, EncodedColumn) and (columns[1:] or not named):
+                if named or not isinstance(column, Image):
+                    column = replace(column, named_in=key)
+                key = f'x_{column.name}_embedding'
             schema.modalities.setdefault(key, []).append(column)
             tables[key] = table
+    for name in schema.encoded_modalities:
+        if name in matrices or schema.modalities[name][1:]:
+            raise ValueError(f"Two modalities would be named '{name}'")
     return tables, matrices
 
 
@@ -252,7 +280,8 @@ def _read_features(
     for name, modality in (raw | schema.read_relations(table)).items():
         x = modality.source
         out[name] = x.to_sparse() if isinstance(x, SparseMatrix) else x
-        out[name + MISSING] = modality.missing | out.get(name + MISSING, False)
+        mask = out.get(schema.named_in(name) + MISSING, False)
+        out[name + MISSING] = modality.missing | out.get(name + MISSING, mask)
     names = modality_names(out)
     if strays := [
         name

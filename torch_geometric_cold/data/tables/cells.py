@@ -51,16 +51,25 @@ class Items:
     codes: np.ndarray
     values: list[Any]
 
-    def map(self, function: Callable[[Any], Any]) -> list[Any]:
-        """Converts each value, and says in which row that fails."""
+    def map(
+        self, function: Callable[[Any], Any], codes: Sequence[int] | None = None
+    ) -> list[Any]:
+        """Converts each value, or some, and says in which row that fails."""
         out: list[Any] = []
+        codes = range(len(self.values)) if codes is None else codes
         try:
-            for value in self.values:
-                out.append(function(value))
+            for code in codes:
+                out.append(function(self.values[code]))
         except ValueError as error:
-            row = self.rows[self.codes == len(out)][0]
+            row = self.rows[self.codes == codes[len(out)]][0]
             raise CellError(self.column, int(row), error) from None
         return out
+
+    def merged(self) -> 'Items':
+        """Holds equal values once."""
+        places = _numbering()
+        codes = np.array([places[value] for value in self.values], int)
+        return Items(self.column, self.rows, codes[self.codes], list(places))
 
     def convert(self, function: Callable[[Any], Any]) -> 'Items':
         """Replaces each value, and drops those that become :obj:`None`."""
@@ -123,14 +132,16 @@ class Cells:
     def to_list(self) -> list[Any]:
         return _to_list(self.stored)
 
+    def each(self) -> Items:
+        """Every cell, as it is stored."""
+        rows = np.arange(len(self))
+        return Items(self.name, rows, rows, self.to_list())
+
     @cached_property
     def distinct(self) -> Items:
         """The cleaned cells that are not empty, with lists as tuples."""
         if self.array is None or not _is_flat(self.type):
-            places = _numbering()
-            codes = np.array([places[clean(c)] for c in self.to_list()], int)
-            items = Items(self.name, np.arange(len(self)), codes, list(places))
-            return items.convert(lambda value: value)
+            return self.each().convert(clean).merged()
         encoded = self.array.dictionary_encode()
         codes = encoded.indices.fill_null(-1).to_numpy()
         rows, values = np.flatnonzero(codes >= 0), encoded.dictionary

@@ -5,6 +5,7 @@ from torch_geometric_cold.utils import require_choice
 from .cells import Cells
 from .column import Column, Hints
 from .dates import Date
+from .encoded import Image
 from .numbers import Boolean, Empty, Number
 from .tokens import Category, List, Text
 from .vectors import Vector
@@ -12,7 +13,17 @@ from .vectors import Vector
 #: In the order in which they are asked.
 KINDS: dict[str, type[Column]] = {
     kind.kind: kind
-    for kind in (Empty, Boolean, Date, Vector, List, Number, Text, Category)
+    for kind in (
+        Empty,
+        Image,
+        Boolean,
+        Date,
+        Vector,
+        List,
+        Number,
+        Text,
+        Category,
+    )
 }
 
 

@@ -9,17 +9,23 @@ from torch import Tensor
 from .cells import Cells
 from .column import Column, Hints
 from .dates import Date
+from .encoded import EncodedColumn, Image
 from .kinds import fit_column
 from .numbers import Empty, Number
 from .schema import ColumnKinds, TableSchema
-from .tokens import Entities
+from .tokens import Entities, List
 
 
 class ColumnReader:
     """Settles columns by the arguments, or takes them from a fitted schema."""
 
     def __init__(
-        self, separator: Any, kinds: Any, formats: Any, node_type: str = ''
+        self,
+        separator: Any,
+        kinds: Any,
+        formats: Any,
+        node_type: str = '',
+        encoders: Any = None,
     ) -> None:
         self.fitted: TableSchema | None = None
         if isinstance(kinds, ColumnKinds):
@@ -27,9 +33,11 @@ class ColumnReader:
             self.fitted = kinds.schema
         by_column = isinstance(separator, Mapping)
         self.separator = None if by_column else separator or None
-        self.kinds, self.formats, self.separators = (
+        if not isinstance(encoders or {}, Mapping):
+            raise TypeError("'encoders' must be a dict from column to encoder")
+        self.kinds, self.formats, self.encoders, self.separators = (
             {str(name): value for name, value in (part or {}).items()}
-            for part in (kinds, formats, separator if by_column else None)
+            for part in (kinds, formats, encoders, by_column and separator)
         )
         self.used: set[str] = set()
 
@@ -41,6 +49,25 @@ class ColumnReader:
     def y_hints(self, name: str) -> Hints:
         saved = self.fitted.y_hints if self.fitted else Hints()
         return self.hints(name).completed_by(saved)
+
+    def readings(self, cells: Cells) -> list[Column]:
+        """A feature column's own reading, its encoder's, or for text both."""
+        hints, source = self.hints(cells.name), self.encoders.get(cells.name)
+        saved = self.fitted.encoded.get(cells.name) if self.fitted else None
+        if saved is not None and source in (None, saved.encoder):
+            encoded = saved
+        elif source is not None:
+            encoded = EncodedColumn.through(source, cells, hints)
+        else:
+            return [self.feature(cells)]
+        if isinstance(encoded, Image):
+            return [encoded]
+        is_list = cells.sample() and List.recognizes(cells.sample(), hints)
+        self.kinds.setdefault(cells.name, 'list' if is_list else 'text')
+        own = self.feature(cells)
+        if isinstance(own, List):
+            encoded = replace(encoded, is_list=True, separator=own.separator)
+        return [own, encoded]
 
     def feature(self, cells: Cells) -> Column:
         hints = self.hints(cells.name)

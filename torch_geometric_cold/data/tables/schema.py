@@ -13,6 +13,7 @@ from torch_geometric_cold.ops import SparseMatrix
 from .cells import distinct_pairs
 from .column import Column, DenseColumn, Hints
 from .edges import KnownLinks
+from .encoded import EncodedColumn, EncodedText
 from .frames import Table, loose_name
 from .kinds import KINDS
 from .migration import from_format_2
@@ -56,7 +57,7 @@ class TableSchema:
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> 'TableSchema':
         config = dict(config) if 'y_hints' in config else from_format_2(config)
-        kinds = KINDS | {Entities.kind: Entities}
+        kinds = KINDS | {kind.kind: kind for kind in (Entities, EncodedText)}
 
         def column(kind: str, **format: Any) -> Column:
             return kinds[kind](**format)
@@ -81,7 +82,38 @@ class TableSchema:
 
     @property
     def features(self) -> dict[str, Column]:
-        return {c.name: c for part in self.modalities.values() for c in part}
+        """Encoded text is listed by the reading that gives its words."""
+        columns = (c for part in self.modalities.values() for c in part)
+        return {c.name: c for c in columns if not isinstance(c, EncodedText)}
+
+    @property
+    def encoded_modalities(self) -> dict[str, EncodedColumn]:
+        return {
+            name: column
+            for name, columns in self.modalities.items()
+            for column in columns
+            if isinstance(column, EncodedColumn)
+        }
+
+    @property
+    def encoded(self) -> dict[str, EncodedColumn]:
+        return {c.name: c for c in self.encoded_modalities.values()}
+
+    def named_in(self, name: str) -> str:
+        """The key of a dict of features whose rows a modality reads."""
+        column = self.encoded_modalities.get(name)
+        return column and column.named_in or name
+
+    def move_encoders(self, sources: Mapping[str, Any]) -> None:
+        """Takes other places for some columns' encoders."""
+        if strays := sources.keys() - self.encoded.keys():
+            raise ValueError(
+                f"'encoders' names {sorted(strays)}, but the model's encoded "
+                f"columns are {list(self.encoded)}"
+            )
+        for name, column in self.encoded_modalities.items():
+            if column.name in sources:
+                self.modalities[name] = [column.moved_to(sources[column.name])]
 
     @property
     def kinds(self) -> 'ColumnKinds':
@@ -139,7 +171,11 @@ class TableSchema:
         return roles if width == own_width else None
 
     def read_modality(self, table: Table, name: str) -> Modality:
-        return _read(table, name, self.modalities[name])
+        if (column := self.encoded_modalities.get(name)) is None:
+            return _read(table, name, self.modalities[name])
+        x = torch.from_numpy(column.parse(table[column.name]))
+        missing = x[:, 0].isnan()
+        return Modality(name, x.masked_fill_(missing[:, None], 0.0), missing)
 
     def read_relations(self, table: Table) -> dict[str, Modality]:
         """Reads those of which the table has any column."""
@@ -215,6 +251,12 @@ class TableSchema:
                     f"{remedy}"
                 )
             pairs += zip(known, columns, strict=True)
+        lacking = self.encoded.keys() - given.encoded.keys()
+        if lacking := sorted(lacking & given.features.keys()):
+            raise ValueError(
+                f"The graph's column {lacking[0]!r} was read without the "
+                f"model's encoder. {remedy}"
+            )
         for name, related in given.relations.items():
             fitted = {c.name: c for c in self.relations.get(name, [])}
             pairs += [(fitted[c.name], c) for c in related if c.name in fitted]

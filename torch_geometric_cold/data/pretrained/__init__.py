@@ -1,0 +1,1 @@
+"""Runs pretrained text and image models, and keeps their results on disk."""
