@@ -123,7 +123,7 @@ def standardised_probe(z: Tensor, data: Any) -> float:
     train, val, test = (mask.numpy() for mask in masks(graph))
     z = StandardScaler().fit(z[train]).transform(z)
     models = [
-        LogisticRegression(C=c, max_iter=300).fit(z[train], y[train])
+        LogisticRegression(alpha=1 / c, max_iter=300).fit(z[train], y[train])
         for c in (0.01, 0.1, 1, 10)
     ]
     best = max(models, key=lambda model: model.score(z[val], y[val]))

@@ -123,7 +123,9 @@ def baseline(
 
     if run.method == 'linear model':
         models = [
-            Ridge(1 / c) if task == 'rating' else LogisticRegression(C=c)
+            Ridge(1 / c)
+            if task == 'rating'
+            else LogisticRegression(alpha=1 / c)
             for c in (0.1, 0.3, 1, 3, 10)
         ]
         models = [

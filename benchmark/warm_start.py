@@ -45,7 +45,9 @@ def measure(run: Run) -> dict[str, float]:
         mask = Graph(data).labelled_mask
         return embedder.transform(data)[mask].cpu(), Graph(data).labels[mask]
 
-    probe = LogisticRegression(C=10, max_iter=300).fit(*labelled(old, first))
+    probe = LogisticRegression(alpha=0.1, max_iter=300).fit(
+        *labelled(old, first)
+    )
     return {'accuracy': 100 * probe.score(*labelled(model, test))}
 
 

@@ -212,4 +212,10 @@ def standin_gpu(free_memory=2**36):
                 'torch_geometric_cold.utils.sampling.Generator', _generator
             )
         )
+        # Or a CUDA build's optimisers ask the driver about graph capture.
+        stack.enter_context(
+            mock.patch(
+                'torch.accelerator.current_accelerator', return_value=None
+            )
+        )
         yield stack.enter_context(StandInGpu())

@@ -50,7 +50,7 @@ def logistic_on_means(task: Authors, count: int, seed: int) -> Any:
 
     few = first_links(task.warm, count, np.random.default_rng(seed))
     models = [
-        LogisticRegression(C=c, max_iter=300).fit(x, task.y[task.train])
+        LogisticRegression(alpha=1 / c, max_iter=300).fit(x, task.y[task.train])
         for x in (rows(task.warm)[task.train], rows(few)[task.train])
         for c in (0.3, 1, 3, 10, 30)
     ]

@@ -52,7 +52,8 @@ def boost(
     return model.fit(
         x,
         y,
-        eval_set=[(x_val[known], y_val[known])],
+        eval_X=x_val[known],
+        eval_y=y_val[known],
         callbacks=[early_stopping(20, verbose=False)],
     )
 

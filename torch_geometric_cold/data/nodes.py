@@ -1,6 +1,6 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any
 
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.data.storage import BaseStorage
@@ -8,7 +8,7 @@ from torch_geometric.data.storage import BaseStorage
 from .arrays import as_tensor
 from .features import modality_names
 
-AnyData: TypeAlias = Data | HeteroData
+type AnyData = Data | HeteroData
 MAX_NODES = 2**31 - 1
 
 

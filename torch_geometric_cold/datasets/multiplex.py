@@ -19,7 +19,7 @@ _SPLITS = ('train', 'val', 'test')
 
 
 def _read_acm(raw: Path) -> HeteroData:
-    mat = scipy.io.loadmat(raw / 'ACM3025.mat')
+    mat = scipy.io.loadmat(raw / 'ACM3025.mat', spmatrix=False)
     return _graph(
         'paper',
         mat['feature'],

@@ -33,7 +33,7 @@ def _read_facebook(raw: Path) -> Data:
 
 
 def _read_blogcatalog(raw: Path) -> Data:
-    mat = scipy.io.loadmat(raw / 'BlogCatalog.mat')
+    mat = scipy.io.loadmat(raw / 'BlogCatalog.mat', spmatrix=False)
     return _graph(
         mat['Attributes'],
         mat['Label'].ravel() - 1,

@@ -1,5 +1,5 @@
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Generator, Tensor
@@ -16,7 +16,6 @@ from torch_geometric_cold.features.rows import (
 )
 from torch_geometric_cold.ops import Matrix
 
-Self = TypeVar('Self', bound='Network')
 #: A modality is rare on fewer than this share of the nodes, and this many.
 RARE_SHARE, RARE_COUNT = 0.1, 2000
 
@@ -52,7 +51,7 @@ class Network(Module):
         with torch.device('meta'):  # Leaves the global generator alone.
             self.model: Any = self.model_class(**arguments)
 
-    def initialize(self: Self, generator: Generator) -> Self:
+    def initialize(self, generator: Generator) -> Self:
         self.model.to_empty(device='cpu').reset_parameters(generator)
         return self
 
@@ -85,7 +84,7 @@ class Network(Module):
         """Turns results into what a loss function takes."""
         return out
 
-    def for_fine_tuning(self: Self) -> Self:
+    def for_fine_tuning(self) -> Self:
         """Makes its weights parameters that any optimiser can take."""
         return self.requires_grad_()
 
@@ -154,7 +153,7 @@ class Network(Module):
         }
 
     @classmethod
-    def from_config(cls: type[Self], config: dict[str, Any]) -> Self:
+    def from_config(cls, config: dict[str, Any]) -> Self:
         config = dict(config)
         weights, rare = config.pop('weights'), config.pop('rare')
         levels = config.pop('levels', None)

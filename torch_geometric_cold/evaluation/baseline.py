@@ -3,7 +3,7 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -28,7 +28,6 @@ from torch_geometric_cold.estimators.inputs import read_nodes
 
 from .preprocessing import Preprocessor, side_by_side
 
-Self = TypeVar('Self', bound='FeaturesOnlyModel')
 #: Few labels are shown again, with modalities hidden, up to this many rows.
 AUGMENTED_ROWS = 10_000
 #: More training rows than this would make a report take many minutes.
@@ -46,7 +45,7 @@ class FeaturesOnlyModel(ABC):
     #: The chosen scikit-learn model.
     model_: Any
 
-    def fit(self: Self, data: AnyData | Graph) -> Self:
+    def fit(self, data: AnyData | Graph) -> Self:
         """Learns from a graph that has labels and a :obj:`train_mask`. Without
         validation nodes it sets a fifth of the labels aside.
         """
@@ -218,7 +217,9 @@ class FeaturesOnlyClassifier(FeaturesOnlyModel):
                 [
                     wrap(
                         LogisticRegression(
-                            C=c, tol=3e-4, class_weight=self.class_weight
+                            alpha=1 / c,
+                            tol=3e-4,
+                            class_weight=self.class_weight,
                         )
                     )
                     for c in grid

@@ -1,6 +1,6 @@
 import warnings
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -24,11 +24,10 @@ from torch_geometric_cold.data.graph import as_graph
 from torch_geometric_cold.data.nodes import AnyData
 from torch_geometric_cold.utils import make_generator
 
-Model = TypeVar('Model')
 C_GRID = (0.1, 0.3, 1.0, 3.0, 10.0, 100.0)
 
 
-def best_on_validation(
+def best_on_validation[Model](
     models: Iterable[Model],
     x: Any,
     y: np.ndarray,
@@ -48,7 +47,7 @@ def best_on_validation(
 
 def logistic_models() -> list[LogisticRegression]:
     """Candidates for rows of about unit length."""
-    return [LogisticRegression(C=c, max_iter=100) for c in C_GRID]
+    return [LogisticRegression(alpha=1 / c, max_iter=100) for c in C_GRID]
 
 
 def linear_probe(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import joblib
 import torch
@@ -19,7 +19,6 @@ from torch_geometric_cold.utils import (
     require_choice,
 )
 
-T = TypeVar('T')
 #: The others wait while the first process prepares, which on a large graph
 #: outlasts torch's default timeout. A process that dies is noticed at once.
 TIMEOUT = timedelta(days=1)
@@ -143,21 +142,21 @@ class Runtime:
         distinct = len(set(self.gather(str(uuid)))) == self.world_size
         return process_group('nccl' if distinct else 'gloo')
 
-    def broadcast(self, value: T) -> T:
+    def broadcast[T](self, value: T) -> T:
         """Returns the first process's :obj:`value` on every process."""
         box: list[Any] = [value]
         if self.world_size > 1:
             dist.broadcast_object_list(box, 0, process_group('gloo'))
         return box[0]
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         """Returns every process's :obj:`value`."""
         values = [value] * self.world_size
         if self.world_size > 1:
             dist.all_gather_object(values, value, process_group('gloo'))
         return values
 
-    def on_first(self, work: Callable[[], T]) -> T | None:
+    def on_first[T](self, work: Callable[[], T]) -> T | None:
         """Runs :obj:`work` on the first process alone, and raises its error on
         all of them.
         """

@@ -3,6 +3,7 @@ import pickle
 import secrets
 import shutil
 import socket
+import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -89,7 +90,11 @@ def load_tensors(path: PathLike, kind: str) -> Any:
                     if summed and archive.testzip() is not None:
                         raise zipfile.BadZipFile("Bad checksum")
             file.seek(0)
-            with torch.sparse.check_sparse_tensor_invariants():
+            with (
+                torch.sparse.check_sparse_tensor_invariants(),
+                warnings.catch_warnings(),
+            ):
+                warnings.filterwarnings('ignore', 'Validating sparse tensor')
                 return torch.load(file, 'cpu', weights_only=True, mmap=False)
         except Exception as error:
             raise ValueError(

@@ -437,7 +437,7 @@ def _fit_keys(
         embeddings[queries], embeddings, candidates, linked
     )
     if not bool(linked.all()):
-        model = LogisticRegression(C=10).fit(
+        model = LogisticRegression(alpha=0.1).fit(
             signals.flatten(0, 1).cpu().numpy(), linked.flatten().cpu().numpy()
         )
         ranker.data.key_weights.copy_(torch.from_numpy(model.coef_[0]))
