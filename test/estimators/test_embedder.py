@@ -148,7 +148,7 @@ def test_the_papers_terms_fall(recipe, proximity):
     model = quick(ColdStartEmbedder, recipe=recipe, proximity=proximity)
     first, *_, last = model.set_params(epochs=20).fit(small_graph()).history_
     terms = {'local', 'decorrelation'}
-    terms |= {'consistency'} if recipe == 'paper' else set()
+    terms |= {'consistency'} if recipe == 'paper' else {'guide'}
     assert set(first) == {'epoch', 'loss', *terms}
     assert last['local'] < first['local'] and last['loss'] < first['loss']
 

@@ -54,6 +54,8 @@ def consensus(
     near -= near.mean(0)
     left, right = canonical_axes(own, near)
     target = own @ left[:, :width] + near @ right[:, :width]
+    # An axis's sign is arbitrary, and would turn on rounding errors.
+    target *= torch.where(target.pow(3).sum(0) < 0, -1.0, 1.0)
     return F.pad(F.normalize(target), (0, width - target.size(1)))
 
 
