@@ -135,6 +135,8 @@ def fit(run: Run) -> dict[str, float]:
 
 
 def measure(run: Run) -> dict[str, float]:
+    if run.quick:  # A new process spends seconds on imports.
+        return fit(run)
     with ProcessPoolExecutor(1, get_context('spawn')) as pool:
         return pool.submit(fit, run).result()
 

@@ -33,7 +33,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
 
 def test_the_imdb_guide(real_data, tmp_path):
     examples = ROOT / 'docs' / 'examples'
-    table = real_data / 'IMDB' / 'raw' / 'movie_metadata.csv'
+    films = pd.read_csv(real_data / 'IMDB' / 'raw' / 'movie_metadata.csv')
+    films[::4].to_csv(table := tmp_path / 'films.csv')  # Encoding is slow.
     assert (
         'features only'
         in python(examples / 'imdb_train.py', table, cwd=tmp_path).stdout

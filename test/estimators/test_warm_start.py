@@ -18,9 +18,13 @@ from torch_geometric_cold import (
     ColdStartClassifier,
     ColdStartEmbedder,
     ColdStartRegressor,
+    NTSFormerRecipe,
 )
 from torch_geometric_cold.data import Graph, from_table
 from torch_geometric_cold.data.subgraph import Subgraph
+
+#: A warm start trains three times, which at the default size takes long.
+SMALL = {'recipe': NTSFormerRecipe(hidden_channels=32, steps=150)}
 
 
 def documents(classes, seed):
@@ -52,7 +56,9 @@ def test_the_embedder_learns_new_words():
 
 
 def test_renumbered_words_are_learned_anew():
-    model = ColdStartClassifier(0, warm_start=True).fit(documents([0, 1, 2], 0))
+    model = ColdStartClassifier(0, warm_start=True, **SMALL).fit(
+        documents([0, 1, 2], 0)
+    )
     new, test = documents([0, 1, 2], 1), documents([0, 1, 2], 2)
     order = torch.randperm(120)
     new.x[:, :120], test.x[:, :120] = new.x[:, order], test.x[:, order]
@@ -71,8 +77,12 @@ def waves(low, high, seed, count=1500):
 )
 def test_a_columns_new_range_is_learned_as_a_fresh_fit_learns_it(span, beyond):
     new, test = waves(*span, 1), waves(*beyond, 2)
-    model = ColdStartRegressor(0, warm_start=True).fit(waves(0, 10, 0)).fit(new)
-    fresh = ColdStartRegressor(0).fit(new).score(test)
+    model = (
+        ColdStartRegressor(0, warm_start=True, **SMALL)
+        .fit(waves(0, 10, 0))
+        .fit(new)
+    )
+    fresh = ColdStartRegressor(0, **SMALL).fit(new).score(test)
     assert model.score(test) > fresh - 0.02 > 0.9
 
 
@@ -98,13 +108,13 @@ def shops(week, seed, **options):
     ],
 )
 def test_absent_entities_are_kept_for_weeks(estimator, options):
-    model = estimator(0, warm_start=True).fit(shops(0, 0, **options))
+    model = estimator(0, warm_start=True, **SMALL).fit(shops(0, 0, **options))
     old, new = shops(0, 10, **options), shops(3, 11, **options)
     before = model.score(old)
     for week in (1, 2, 3):
         model.fit(shops(week, week, **options))
     assert model.score(old) > before - 0.02 > 0.7
-    fresh = estimator(0).fit(shops(3, 3, **options))
+    fresh = estimator(0, **SMALL).fit(shops(3, 3, **options))
     assert model.score(new) > fresh.score(new) - 0.02
 
 
