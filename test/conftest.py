@@ -10,6 +10,12 @@ from standin_gpu import standin_gpu
 from torch_geometric_cold import ColdStartClassifier, ColdStartEmbedder
 
 
+@pytest.fixture(scope='session', autouse=True)
+def own_cache(tmp_path_factory):
+    """Keeps embeddings out of the user's cache."""
+    os.environ['HF_ASSETS_CACHE'] = str(tmp_path_factory.mktemp('assets'))
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)

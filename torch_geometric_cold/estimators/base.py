@@ -2,7 +2,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -51,8 +51,6 @@ from .record import SeenRows, hash_rows
 from .storage import read_model_file, reporting_damage, save_model, to_json
 from .warm_start import Rehearsal
 
-Self = TypeVar('Self', bound='ColdStartEstimator')
-
 
 class ColdStartEstimator(BaseEstimator, ABC):
     """What every estimator shares: fitting, saving, and reading new nodes."""
@@ -91,7 +89,7 @@ class ColdStartEstimator(BaseEstimator, ABC):
     seen_: SeenRows | None
 
     def fit(
-        self: Self,
+        self,
         data: AnyData | Graph,
         y: Any = None,
         *,
@@ -196,7 +194,7 @@ class ColdStartEstimator(BaseEstimator, ABC):
 
     @classmethod
     def load(
-        cls: type[Self],
+        cls,
         path: PathLike,
         device: str | torch.device | None = None,
         *,
@@ -416,7 +414,7 @@ class ColdStartEstimator(BaseEstimator, ABC):
 
     @classmethod
     def _from_header(
-        cls: type[Self], header: dict[str, Any], path: PathLike, device: Any
+        cls, header: dict[str, Any], path: PathLike, device: Any
     ) -> Self:
         with reporting_damage(path), cpu_by_default():
             if header['kind'] != cls._kind:
@@ -466,6 +464,8 @@ class ColdStartEstimator(BaseEstimator, ABC):
     def _check_warm_start(self, job: Job) -> None:
         """Compares names, widths and settings, and guesses nothing."""
         self._read(job.graph)
+        if self.schema_ and job.graph.schema:
+            self.schema_.require_agreement(job.graph.schema, exactly=True)
         # The fitted weights fix the shape, whatever the defaults are today.
         given = self if self.recipe == 'default' else job.recipe
         for name in self._shape:

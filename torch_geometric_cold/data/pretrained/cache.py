@@ -31,7 +31,8 @@ class EmbeddingCache:
         def fill(database: sqlite3.Connection) -> None:
             query = 'SELECT vector FROM embeddings WHERE key = ?'
             for i, key in enumerate(keys):
-                if row := database.execute(query, [key]).fetchone():
+                row = database.execute(query, [key]).fetchone()
+                if row and len(row[0]) == out[i].nbytes:
                     out[i], found[i] = np.frombuffer(row[0], '<f4'), True
 
         self._run(fill)
@@ -39,7 +40,7 @@ class EmbeddingCache:
 
     def write(self, keys: Sequence[bytes], vectors: np.ndarray) -> None:
         rows = zip(keys, map(bytes, vectors.astype('<f4')), strict=True)
-        query = 'INSERT OR IGNORE INTO embeddings VALUES (?, ?)'
+        query = 'INSERT OR REPLACE INTO embeddings VALUES (?, ?)'
         self._run(lambda database: database.executemany(query, rows))
 
     def _run(self, transaction: Callable[[sqlite3.Connection], Any]) -> None:
@@ -50,7 +51,9 @@ class EmbeddingCache:
         path: Any = f'{self.name}.sqlite'
         try:
             path = cached_assets_path('torch_geometric_cold') / path
-            with closing(sqlite3.connect(path, BUSY_SECONDS)) as database:
+            with closing(
+                sqlite3.connect(path, timeout=BUSY_SECONDS)
+            ) as database:
                 database.execute('PRAGMA synchronous = NORMAL')
                 database.execute(
                     'CREATE TABLE IF NOT EXISTS embeddings '

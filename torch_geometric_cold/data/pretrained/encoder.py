@@ -119,11 +119,10 @@ def _stamps(folder: Path) -> tuple[tuple[Path, int, int], ...]:
 @functools.lru_cache(8)
 def _content_hash(folder: Path, stamps: tuple[Any, ...]) -> str:
     digest = hashlib.sha256()
-    for name, size, _ in stamps:
-        digest.update(f'{name.as_posix()} {size}'.encode(errors='replace'))
+    for name, *_ in stamps:
+        digest.update(name.as_posix().encode(errors='replace'))
         with open(folder / name, 'rb') as file:
-            while part := file.read(2**20):
-                digest.update(part)
+            digest.update(hashlib.file_digest(file, 'sha256').digest())
     return digest.hexdigest()[:40]
 
 

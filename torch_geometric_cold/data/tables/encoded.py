@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import batched
 from typing import Any, ClassVar
 
 import numpy as np
@@ -141,8 +142,7 @@ class EncodedColumn(DenseColumn):
             total=len(lacking),
             disable=None if len(lacking) > step else True,
         ) as bar:
-            for start in range(0, len(lacking), step):
-                part = lacking[start : start + step]
+            for part in map(list, batched(lacking, step)):
                 out[part] = encoder(self.medium, items.map(self.decode, part))
                 cache.write([keys[i] for i in part], out[part])
                 bar.update(len(part))

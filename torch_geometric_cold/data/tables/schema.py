@@ -18,7 +18,7 @@ from .frames import Table, loose_name
 from .kinds import KINDS
 from .migration import from_format_2
 from .numbers import Empty
-from .tokens import Entities, TokenColumn
+from .tokens import Entities, Text, TokenColumn
 
 #: The attribute under which a graph keeps its table's schema, as JSON.
 SCHEMA = 'table_schema'
@@ -235,8 +235,15 @@ class TableSchema:
                 )
         return [column for column in columns if column.name in table.names]
 
-    def require_agreement(self, given: 'TableSchema') -> None:
-        """Refuses a graph whose matrices mean something else than these."""
+    def require_agreement(
+        self, given: 'TableSchema', exactly: bool = False
+    ) -> None:
+        """Refuses a graph whose matrices mean something else than these.
+
+        Args:
+            exactly: Whether to refuse further tokens too, which a prediction
+                passes over, but which a fit would learn.
+        """
         remedy = (
             "Pass 'from_table' the same columns in the same order, the same "
             "'separator', and 'kinds=model.column_kinds_'"
@@ -261,7 +268,10 @@ class TableSchema:
             fitted = {c.name: c for c in self.relations.get(name, [])}
             pairs += [(fitted[c.name], c) for c in related if c.name in fitted]
         for old, new in pairs:
-            if conflicts := old.conflicts(new):
+            conflicts = old.conflicts(new)
+            if exactly and isinstance(old, Text):
+                conflicts += new.conflicts(old)
+            if conflicts:
                 raise ValueError(
                     f"The graph's column {old.name!r} was read in another way: "
                     f"{conflicts[0]}. {remedy}"

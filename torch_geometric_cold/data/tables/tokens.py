@@ -18,10 +18,13 @@ from .cells import NAMELESS, Cells, Items, is_list, plain
 from .column import Column, Hints, mostly
 from .keys import canonical, key, needs_exact, would_merge, written
 from .lists import MARKS, is_literal, read_items, refuse_joined
-from .words import fold, words
+from .words import fold, ngrams, words
 
 #: Text of up to this many words also counts as a whole.
 SHORT = 4
+#: A column of at most this many words a cell, such as names and titles, also
+#: gives character n-grams. Longer text has words enough, and would be slow.
+NGRAM_WORDS = 8
 #: No digit can match in two ways, which would take quadratic time.
 _CODE = re.compile(r'0*(0|[^\D0]\d*)(\.0)?')
 
@@ -74,9 +77,10 @@ class Category(TokenColumn):
 
 @dataclass(frozen=True)
 class Text(TokenColumn):
-    """The set of a cell's words."""
+    """The set of a cell's words, and in short text of their n-grams."""
 
     kind = 'text'
+    ngrams: bool | None = False
 
     @classmethod
     def recognizes(cls, sample: list[Any], hints: Hints) -> bool:
@@ -88,9 +92,21 @@ class Text(TokenColumn):
         )
         return bool(length > SHORT or length > 1.5 and varied or joined)
 
+    @classmethod
+    def fit(cls, cells: Cells, hints: Hints) -> 'Text':
+        sizes = [len(words(str(text))) for text in cells.sample()]
+        is_short = sum(sizes) <= NGRAM_WORDS * len(sizes)
+        return cls(cells.name, is_short if sizes else None)
+
+    def conflicts(self, later: Column) -> list[str]:
+        """A model without n-grams passes over them."""
+        if self.ngrams and getattr(later, 'ngrams', None) is False:
+            return ["only one of the two has its character n-grams"]
+        return super().conflicts(later)
+
     def tokens(self, cells: Cells) -> Sequence[Items]:
         items = read_items(cells, verbatim=self.verbatim)
-        return _words_and_wholes(items.convert(str))
+        return _words_and_wholes(items.convert(str), bool(self.ngrams))
 
 
 @dataclass(frozen=True)
@@ -236,14 +252,18 @@ def _refuse_joined_cell(value: Any) -> None:
             )
 
 
-def _words_and_wholes(texts: Items) -> Sequence[Items]:
+def _words_and_wholes(
+    texts: Items, with_ngrams: bool = False
+) -> Sequence[Items]:
     # Most pieces between spaces recur, and so are split into words only once.
     pieces = pc.ascii_split_whitespace(
         pa.array(texts.values, pa.large_string())
     )
-    found = read_items(Cells(texts.column, pieces), verbatim=True).expand(words)
+    pieces = read_items(Cells(texts.column, pieces), verbatim=True)
+    found = pieces.expand(words)
     counts = np.bincount(found.rows, minlength=len(texts.values))
     short = np.flatnonzero((counts != 1) & (counts <= SHORT))
     wholes = ['=' + fold(texts.values[i]) for i in short.tolist()]
     whole = Items(texts.column, short, np.arange(len(short)), wholes)
-    return [texts.join(found), texts.join(whole)]
+    parts = [found, whole, *([pieces.expand(ngrams)] if with_ngrams else [])]
+    return list(map(texts.join, parts))

@@ -7,6 +7,8 @@ import unicodedata
 UNSPACED = re.compile(
     '([\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]+)'
 )
+#: Beyond this a piece is no word, and its n-grams would swamp the row's.
+MAX_NGRAM_CHARACTERS = 40
 
 
 class _Separators(dict):
@@ -36,3 +38,15 @@ def words(text: str) -> list[str]:
     for run in parts[1::2]:
         found += [*run, *map(str.__add__, run, run[1:])]
     return found
+
+
+def ngrams(piece: str) -> list[str]:
+    """The runs of three and four characters, punctuation and both ends
+    included, of text that has no space. A mark keeps them apart from words.
+    """
+    text = f' {fold(piece)[:MAX_NGRAM_CHARACTERS]} '
+    return [
+        '#' + text[start : start + size]
+        for size in (3, 4)
+        for start in range(len(text) - size + 1)
+    ]
