@@ -282,3 +282,15 @@ def test_interactions_are_no_edges(names, users):
         from_table(items, ['a'], id='id', edges=log)
     log.columns = ['source', 'target', 'weight']
     assert from_table(items, ['a'], id='id', edges=log).num_edges > 900
+
+
+def test_short_text_has_character_ngrams():
+    def sets(texts):
+        return token_sets(texts, kinds={'a': 'text'})
+
+    # 'cat', ' ca', 'cat', 'at ', ' cat' and 'cat ', of which 'cats' has three.
+    cat, cats, dog = sets(['cat', 'Cats', 'dog'] * 10)[:3]
+    assert (len(cat), len(cat & cats), len(cat & dog)) == (6, 3, 0)
+    long = 'a b c d e f g h cat'
+    assert len(sets([long] * 30)[0]) == 9
+    assert sets([long] * 30)[0] < sets([long] * 29)[0]

@@ -58,7 +58,7 @@ class FeaturesOnlyModel(ABC):
         )
         train = graph.labelled('train_mask')
         train = train[~held[train]]
-        train = train[rng.permutation(len(train))[:MAX_ROWS]]
+        train = train[torch.from_numpy(rng.permutation(len(train))[:MAX_ROWS])]
         val = (graph.cpu_mask('val_mask') & graph.labelled_mask).nonzero()[:, 0]
         if len(val) == 0:
             val, train = train.tensor_split([max(len(train) // 5, 1)])

@@ -68,7 +68,7 @@ def save_tensors(content: Any, path: PathLike, verify: bool = False) -> None:
                 raise
         if verify:
             try:
-                torch.load(scratch, 'cpu', weights_only=True, mmap=True)
+                _load(scratch, mmap=True)
             except pickle.UnpicklingError as error:
                 raise ValueError(
                     f"'{path}' was not written: it would hold objects that are "
@@ -90,14 +90,16 @@ def load_tensors(path: PathLike, kind: str) -> Any:
                     if summed and archive.testzip() is not None:
                         raise zipfile.BadZipFile("Bad checksum")
             file.seek(0)
-            with (
-                torch.sparse.check_sparse_tensor_invariants(),
-                warnings.catch_warnings(),
-            ):
-                warnings.filterwarnings('ignore', 'Validating sparse tensor')
-                return torch.load(file, 'cpu', weights_only=True, mmap=False)
+            with torch.sparse.check_sparse_tensor_invariants():
+                return _load(file, mmap=False)
         except Exception as error:
             raise ValueError(
                 f"'{path}' is not {kind}: it is truncated or damaged, or it "
                 f"holds pickled objects, which are never loaded"
             ) from error
+
+
+def _load(source: Any, mmap: bool) -> Any:
+    with warnings.catch_warnings():  # That check is wanted.
+        warnings.filterwarnings('ignore', 'Validating sparse tensor')
+        return torch.load(source, 'cpu', weights_only=True, mmap=mmap)

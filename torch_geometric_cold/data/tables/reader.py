@@ -9,7 +9,7 @@ from torch import Tensor
 from .cells import Cells
 from .column import Column, Hints
 from .dates import Date
-from .encoded import EncodedColumn, Image
+from .encoded import EncodedColumn, EncodedText
 from .kinds import fit_column
 from .numbers import Empty, Number
 from .schema import ColumnKinds, TableSchema
@@ -60,7 +60,7 @@ class ColumnReader:
             encoded = EncodedColumn.through(source, cells, hints)
         else:
             return [self.feature(cells)]
-        if isinstance(encoded, Image):
+        if not isinstance(encoded, EncodedText):
             return [encoded]
         is_list = cells.sample() and List.recognizes(cells.sample(), hints)
         self.kinds.setdefault(cells.name, 'list' if is_list else 'text')

@@ -258,8 +258,8 @@ class TableSchema:
                     f"{remedy}"
                 )
             pairs += zip(known, columns, strict=True)
-        lacking = self.encoded.keys() - given.encoded.keys()
-        if lacking := sorted(lacking & given.features.keys()):
+        read_plainly = given.features.keys() - given.encoded.keys()
+        if lacking := sorted(read_plainly & self.encoded.keys()):
             raise ValueError(
                 f"The graph's column {lacking[0]!r} was read without the "
                 f"model's encoder. {remedy}"

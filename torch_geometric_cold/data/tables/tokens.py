@@ -7,6 +7,7 @@ from warm rows which of them count.
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from statistics import mean
 from typing import Any
 from zlib import crc32
 
@@ -22,9 +23,12 @@ from .words import fold, ngrams, words
 
 #: Text of up to this many words also counts as a whole.
 SHORT = 4
-#: A column of at most this many words a cell, such as names and titles, also
-#: gives character n-grams. Longer text has words enough, and would be slow.
-NGRAM_WORDS = 8
+#: Names and titles also give character n-grams, which are eight times as many
+#: tokens. More words than these, in a mean cell or in all, have less need.
+NGRAM_CELL_WORDS, NGRAM_COLUMN_WORDS = 8, 10**6
+#: Fewer cells say little of their column, and get n-grams in case a model that
+#: is asked about them reads those.
+FEW_CELLS = 30
 #: No digit can match in two ways, which would take quadratic time.
 _CODE = re.compile(r'0*(0|[^\D0]\d*)(\.0)?')
 
@@ -95,8 +99,10 @@ class Text(TokenColumn):
     @classmethod
     def fit(cls, cells: Cells, hints: Hints) -> 'Text':
         sizes = [len(words(str(text))) for text in cells.sample()]
-        is_short = sum(sizes) <= NGRAM_WORDS * len(sizes)
-        return cls(cells.name, is_short if sizes else None)
+        if not sizes:
+            return cls(cells.name, None)
+        most = min(NGRAM_CELL_WORDS, NGRAM_COLUMN_WORDS / len(cells))
+        return cls(cells.name, len(sizes) < FEW_CELLS or mean(sizes) <= most)
 
     def conflicts(self, later: Column) -> list[str]:
         """A model without n-grams passes over them."""

@@ -14,7 +14,7 @@ NODES_PER_TAU, MAX_TAU = 4000, 6.0
 #: grows from so many of those, and so many in all, up to this many times.
 NODES_PER_COLUMN, LEAST_NODES, MAX_LENGTH = 4, 1800, 3.0
 #: The default's weight of the CCA target, which holds back memorising. A graph
-#: of more nodes than these gains nothing from it, and would pay in memory.
+#: of more nodes than these has less need of it, and would pay in memory.
 GUIDE, MAX_GUIDED = 0.3, 30_000
 
 
