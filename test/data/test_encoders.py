@@ -24,7 +24,7 @@ from torch_geometric_cold.data import (
     save_graph,
 )
 from torch_geometric_cold.data.pretrained import encoder as loading
-from torch_geometric_cold.data.pretrained.images import open_image
+from torch_geometric_cold.data.pretrained.images import FORMATS, open_image
 from torch_geometric_cold.evaluation import FeaturesOnlyClassifier
 from torch_geometric_cold.transforms import ColdStartSplit
 
@@ -42,7 +42,9 @@ def models(tmp_path_factory):
     root = tmp_path_factory.mktemp('encoders')
     return {
         name: tiny_encoder(root / name, name.split()[-1], seed)
-        for seed, name in enumerate(['text', 'image', 'other text'])
+        for seed, name in enumerate(
+            ['text', 'image', 'other text', 'other image']
+        )
     }
 
 
@@ -150,7 +152,7 @@ def test_an_image_is_the_same_however_it_is_given(
     name = unicodedata.normalize('NFD', 'café  noir')
     Path(name).write_bytes(content)
     cells = [content, name, tmp_path / name, {'bytes': content, 'path': 'gone'}]
-    cells += [{'bytes': None, 'path': name}, b'', '', None, pd.NA, 'null']
+    cells += [{'bytes': np.nan, 'path': name}, b'', '', None, pd.NA, 'null']
     x, missing = embed(cells, models['image'])
     assert missing == [False] * 5 + [True] * 5
     torch.testing.assert_close(x[:5], x[:1].expand(5, -1))
@@ -181,6 +183,8 @@ def test_an_image_is_read_as_a_viewer_shows_it():
         (lambda good: good[:-40], 'not read as an image'),
         (lambda _: saved(Image.new('1', (900, 1))), 'a strip'),
         (3.5, 'neither a path nor'),
+        ({'url': 'a.png'}, "neither 'bytes' nor 'path'"),
+        (lambda _: saved(Image.new('F', (2, 2)), 'TIFF'), '32-bit'),
     ],
 )
 def test_a_bad_image_names_its_row(cell, message, models, monkeypatch):
@@ -208,6 +212,37 @@ def test_bad_arguments(encoders, models, tmp_path, encoded):
         with pytest.raises((TypeError, ValueError), match=message):
             graph(table, **options)
     assert encoded == []
+
+
+@pytest.mark.parametrize('format', FORMATS)
+def test_images_need_an_encoder(format):
+    table = pd.DataFrame({'a': [saved(Image.new('RGB', (9, 9)), format), None]})
+    with pytest.raises(ValueError, match="'a' holds images"):
+        from_table(table, ['a'])
+
+
+def test_an_empty_column_is_named(encoders):
+    data = graph(illustrated(30).assign(cover=None), encoders)
+    with pytest.raises(ValueError, match=r"\['cover'\] are empty in every"):
+        quick(ColdStartClassifier).fit(data)
+
+
+def test_masks_add_up(models):
+    table, first = illustrated(30).eval('back = cover'), torch.arange(30) < 9
+    masks = {'pictures': first, 'back_embedding': first.flip(0)}
+    data = from_table(
+        table,
+        {'pictures': ['cover', 'back'], 'facts': ['price']},
+        label='genre',
+        encoders=dict.fromkeys(['cover', 'back'], models['image']),
+        missing=masks,
+    )
+    assert data['item'][COVER + '_missing'].equal(first)
+    assert data['item'].x_back_embedding_missing.sum() == 18
+    model = quick(ColdStartClassifier).fit(data)
+    rows = {f'{name}_missing': mask for name, mask in masks.items()}
+    rows |= {'pictures': table, 'facts': table}
+    torch.testing.assert_close(output(model, rows), output(model, data))
 
 
 def test_code_beside_the_weights_never_runs(models, tmp_path):
@@ -346,23 +381,26 @@ def test_other_weights_are_refused(models, encoders, tmp_path):
 def test_a_parents_table_and_the_baseline_read_images(models):
     table = illustrated(300)
     orders = table[['genre', 'isbn']]
-    data = from_tables(
-        {
-            'order': {
-                'table': orders,
-                'label': 'genre',
-                'relations': {'book': 'isbn'},
-            },
-            'book': {
-                'table': table,
-                'id': 'isbn',
-                'features': ['cover'],
-                'encoders': {'cover': models['image']},
-            },
+
+    def database(encoder):
+        order = {'label': 'genre', 'relations': {'book': 'isbn'}}
+        book = {
+            'id': 'isbn',
+            'features': ['cover'],
+            'encoders': {'cover': encoder},
         }
-    )
-    model = quick(ColdStartClassifier, epochs=10).fit(data)
+        return from_tables(
+            {
+                'order': {'table': orders, **order},
+                'book': {'table': table, **book},
+            }
+        )
+
+    model = quick(ColdStartClassifier, epochs=10, warm_start=True)
+    model.fit(database(models['image']))
     assert model.score(orders, orders.genre) > 0.95
+    with pytest.raises(ValueError, match="'book'.* other weights"):
+        model.fit(database(models['other image']))
 
     data = graph(table, {'cover': models['image']}, ['cover'], relations=[])
     data = ColdStartSplit(seed=0)(data)

@@ -44,6 +44,7 @@ def run(argv: list[str]) -> None:
     add(
         '--encoders',
         nargs='+',
+        action='extend',
         default=[],
         metavar='COLUMN=FOLDER',
         help="where the fit's encoders are, on a machine without a network",

@@ -5,7 +5,7 @@ import json
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from itertools import count, islice, repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,7 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
+from torch_geometric_cold.data.pretrained.images import image_source
 from torch_geometric_cold.data.tables.frames import match_names
 from torch_geometric_cold.utils.files import atomic_write
 
@@ -96,7 +97,9 @@ def images_beside(table: Path, cells: Any) -> list[Any]:
     """
 
     def locate(cell: Any) -> Any:
-        path = isinstance(cell, str) and table.parent / cell.strip()
+        with suppress(ValueError):  # Which is raised later, with the row.
+            cell = image_source(cell)
+        path = isinstance(cell, str) and table.parent / cell
         return str(path) if path and os.path.isfile(path) else cell
 
     return list(map(locate, cells))

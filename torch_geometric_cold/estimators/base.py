@@ -16,7 +16,7 @@ from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.features import modality_names
 from torch_geometric_cold.data.graph import as_graph
 from torch_geometric_cold.data.leaks import checked_cold_mask
-from torch_geometric_cold.data.nodes import AnyData
+from torch_geometric_cold.data.nodes import AnyData, naming
 from torch_geometric_cold.data.paths import Path
 from torch_geometric_cold.data.reach import Reach
 from torch_geometric_cold.data.reach_graph import ReachGraph
@@ -466,6 +466,11 @@ class ColdStartEstimator(BaseEstimator, ABC):
         self._read(job.graph)
         if self.schema_ and job.graph.schema:
             self.schema_.require_agreement(job.graph.schema, exactly=True)
+        for name, store in getattr(job.graph.data, 'node_items', list)():
+            far = self.reach_.far_schemas.get(name)
+            if far and (schema := TableSchema.of(store)):
+                with naming(name):
+                    far.require_agreement(schema, exactly=True)
         # The fitted weights fix the shape, whatever the defaults are today.
         given = self if self.recipe == 'default' else job.recipe
         for name in self._shape:

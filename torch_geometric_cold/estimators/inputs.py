@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
 from typing import Any
 
 import torch
@@ -211,13 +210,7 @@ def _read_loose(
             key if key == 'x' + MISSING else modality_key(str(key)): value
             for key, value in nodes.items()
         }
-        for name, end in product(schema.encoded_modalities, ('', MISSING)):
-            if (key := schema.named_in(name) + end) in given:
-                given.setdefault(name + end, given[key])
-        # Images alone leave no modality of the name that they came under.
-        for name in map(schema.named_in, schema.encoded_modalities):
-            if name not in widths:
-                given.pop(name, None)
+        _bring_embeddings(given, schema)
         _refuse_unknown(
             [k.removesuffix(MISSING).removesuffix(HOPS) for k in given], widths
         )
@@ -267,6 +260,22 @@ def _read_loose(
         ids,
         next(iter(tables.values()), None),
     )
+
+
+def _bring_embeddings(given: dict[str, Any], schema: TableSchema) -> None:
+    """Gives an encoded column the rows and the mask of the key that it was
+    named under.
+    """
+    keys = {name: schema.named_in(name) for name in schema.encoded_modalities}
+    for name, key in keys.items():
+        if (rows := given.setdefault(name, given.get(key))) is None:
+            continue
+        masks = [read_mask(given, k + MISSING, len(rows)) for k in (name, key)]
+        if found := [mask.cpu() for mask in masks if mask is not None]:
+            given[name + MISSING] = found[0] | found[-1]
+    for key in set(keys.values()) - schema.modalities.keys():
+        given.pop(key, None)  # Images alone leave no modality of that name.
+        given.pop(key + MISSING, None)
 
 
 def _refuse_unknown(names: Any, widths: Mapping[str, int]) -> None:

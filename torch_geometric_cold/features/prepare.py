@@ -49,6 +49,12 @@ def fit_encoder(
         )
     if graph.schema and not modality.level:
         roles = graph.schema.roles(name, modality.width)
+        columns = [c.name for c in graph.schema.modalities.get(name, [])]
+        if columns and bool(modality.missing.all()):
+            raise ValueError(
+                f"The columns {columns} are empty in every row that training "
+                f"may use. Remove them from the features"
+            )
     return FeatureEncoder.fit(
         modality.sample(generator), max_words=max_words, roles=roles
     )

@@ -2,8 +2,10 @@
 
 import functools
 import hashlib
+import logging
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -35,7 +37,7 @@ class Encoder:
 
         self.revision = revision
         commit = None if Path(source).is_dir() else revision
-        with cpu_by_default():
+        with cpu_by_default(), _without_pooling_notice():
             model = SentenceTransformer(
                 source,
                 revision=commit,
@@ -69,6 +71,23 @@ class Encoder:
             value = PROBE_TEXT if medium == 'text' else _probe_image()
             self._probed[medium] = self(medium, [value])[0]
         return self._probed[medium]
+
+
+@contextmanager
+def _without_pooling_notice() -> Iterator[None]:
+    """It says that bare models get mean pooling, which a ViT does not."""
+    logger = logging.getLogger(
+        'sentence_transformers.sentence_transformer.model'
+    )
+
+    def is_other(record: logging.LogRecord) -> bool:
+        return 'mean pooling' not in record.getMessage()
+
+    logger.addFilter(is_other)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_other)
 
 
 def load_encoder(source: str, revision: str | None = None) -> Encoder:

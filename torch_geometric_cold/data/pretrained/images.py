@@ -19,13 +19,23 @@ MAX_SIDE = 2048
 #: Encoders enlarge the shorter side, which makes a thin strip huge.
 MAX_ASPECT = 200
 _SUFFIX = re.compile(r'\.(jpe?g|png|webp|gif|bmp|tiff?|avif)$', re.I)
-_SIGNATURE = re.compile(rb'\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP', re.S)
+_SIGNATURE = re.compile(
+    rb'\xff\xd8\xff|\x89PNG|RIFF....WEBP|GIF8[79]a|BM....\0\0|II\*\0|MM\0\*'
+    rb'|....ftypavi',
+    re.S,
+)
 
 
 def image_source(cell: Any) -> Any:
     """Returns a cell's path or bytes, or else the cell."""
     if isinstance(cell, Mapping):  # As Hugging Face's datasets store an image.
-        cell = cell.get('bytes') or cell.get('path')
+        if cell and not cell.keys() & {'bytes', 'path'}:
+            raise ValueError(
+                f"has the keys {list(cell)}, and neither 'bytes' nor 'path'"
+            )
+        content = cell.get('bytes')
+        has_bytes = isinstance(content, bytes | bytearray) and content
+        cell = content if has_bytes else cell.get('path')
     if isinstance(cell, os.PathLike):
         return os.fspath(cell)
     if isinstance(cell, bytearray | memoryview):
@@ -69,6 +79,8 @@ def open_image(source: str | bytes) -> Any:
             raise ValueError(f"it is a strip of {image.size} pixels")
         if image.mode.startswith('I;16'):  # Which `convert` would clip.
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        if image.mode in ('I', 'F'):
+            raise ValueError("its 32-bit values have no fixed range")
         if image.has_transparency_data:
             white = Image.new('RGBA', image.size, 'white')
             image = Image.alpha_composite(white, image.convert('RGBA'))

@@ -272,16 +272,21 @@ def _read_features(
     require_one_index(
         [('the table', table.frame), *(frames | matrices | masks).items()]
     )
-    out: dict[str, Any] = {
-        name: as_tensor(value, name)
-        for name, value in (matrices | masks).items()
-    }
+    given = {k: as_tensor(v, k) for k, v in (matrices | masks).items()}
+    out: dict[str, Any] = dict(given)
     raw = {name: schema.read_modality(tables[name], name) for name in tables}
     for name, modality in (raw | schema.read_relations(table)).items():
         x = modality.source
         out[name] = x.to_sparse() if isinstance(x, SparseMatrix) else x
-        mask = out.get(schema.named_in(name) + MISSING, False)
-        out[name + MISSING] = modality.missing | out.get(name + MISSING, mask)
+        out[name + MISSING] = (
+            modality.missing
+            | out.get(name + MISSING, False)
+            | given.get(schema.named_in(name) + MISSING, False)
+        )
+    for name in set(map(schema.named_in, raw)) - raw.keys():
+        # Images alone leave no modality of the name that they came under.
+        out.pop(name + MISSING, None)
+        masks.pop(name + MISSING, None)
     names = modality_names(out)
     if strays := [
         name

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import batched
 from typing import Any, ClassVar
@@ -18,7 +19,7 @@ from torch_geometric_cold.data.pretrained.encoder import (
     load_encoder,
 )
 
-from .cells import Cells, Items, clean, plain
+from .cells import TYPED_SAMPLE_SIZE, Cells, Items, clean, plain
 from .column import Column, DenseColumn, Hints, mostly
 from .lists import split
 
@@ -79,9 +80,10 @@ class EncodedColumn(DenseColumn):
             len(output := encoder.probe(self.medium)), output[:CHECK_WIDTH]
         ):
             raise ValueError(
-                f"The encoder {self.encoder!r} has other weights than the one "
-                f"that the model was fitted with for the column {self.name!r}. "
-                f"Pass 'encoders' the original, or fit a new model"
+                f"The encoder {self.encoder!r} has other weights or pooling "
+                f"than the one that the model was fitted with for the column "
+                f"{self.name!r}. Pass 'encoders' the original, or fit a new "
+                f"model"
             )
         return encoder
 
@@ -177,11 +179,16 @@ class Image(EncodedColumn):
     kind = 'image'
     medium, batches_per_write = 'image', 1
 
-    @classmethod
-    def recognizes(cls, sample: list[Any], hints: Hints) -> bool:
-        # A sample holds bytes as text, with escapes.
-        starts = r'\xff\xd8\xff', r'\x89PNG'
-        return mostly(str(value).startswith(starts) for value in sample)
+    @staticmethod
+    def holds_files(cells: Cells) -> bool:
+        """Whether a column is images' bytes, which no other kind can read."""
+        found = _sources(cells) if cells.array is None else []
+        is_bytes = all(isinstance(source, bytes) for source in found)
+        return (
+            bool(found)
+            and is_bytes
+            and mostly(map(images.looks_like_image, found))
+        )
 
     @classmethod
     def fit(cls, cells: Cells, hints: Hints) -> Column:
@@ -222,10 +229,17 @@ def _holds_images(encoder: Encoder, cells: Cells, hints: Hints) -> bool:
         return hints.kind == Image.kind
     if 'text' not in encoder.media:
         return True
-    sample = cells.to_list()[:: len(cells) // 1000 + 1]
-    sources = map(images.image_source, sample)
-    filled = [s for s in sources if isinstance(s, str | bytes) and s]
-    return bool(filled) and mostly(map(images.looks_like_image, filled))
+    found = _sources(cells)
+    return bool(found) and mostly(map(images.looks_like_image, found))
+
+
+def _sources(cells: Cells) -> list[str | bytes]:
+    """The paths and bytes among a sample of the cells."""
+    sample = cells.to_list()[:: len(cells) // TYPED_SAMPLE_SIZE + 1]
+    with suppress(ValueError):
+        found = map(images.image_source, sample)
+        return [s for s in found if isinstance(s, str | bytes) and s]
+    return []
 
 
 def _located(source: Any) -> str:

@@ -10,12 +10,11 @@ from .numbers import Boolean, Empty, Number
 from .tokens import Category, List, Text
 from .vectors import Vector
 
-#: In the order in which they are asked.
+#: In the order in which they are asked. A category takes any cell.
 KINDS: dict[str, type[Column]] = {
     kind.kind: kind
     for kind in (
         Empty,
-        Image,
         Boolean,
         Date,
         Vector,
@@ -23,6 +22,7 @@ KINDS: dict[str, type[Column]] = {
         Number,
         Text,
         Category,
+        Image,
     )
 }
 
@@ -34,6 +34,8 @@ def fit_column(cells: Cells, hints: Hints) -> Column:
     if hints.kind is not None:
         require_choice(list(KINDS), kinds=hints.kind)
         return KINDS[hints.kind].fit(cells, hints)
+    if Image.holds_files(cells):
+        return Image.fit(cells, hints)
     sample = cells.sample()
     kind = next(k for k in KINDS.values() if k.recognizes(sample, hints))
     return kind.fit(cells, hints)

@@ -109,7 +109,8 @@ class TableSchema:
         if strays := sources.keys() - self.encoded.keys():
             raise ValueError(
                 f"'encoders' names {sorted(strays)}, but the model's encoded "
-                f"columns are {list(self.encoded)}"
+                f"columns are {list(self.encoded)}. Those of a linked table "
+                f"take theirs in 'from_tables'"
             )
         for name, column in self.encoded_modalities.items():
             if column.name in sources:
