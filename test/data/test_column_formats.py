@@ -285,12 +285,13 @@ def test_interactions_are_no_edges(names, users):
 
 
 def test_short_text_has_character_ngrams():
-    def sets(texts):
-        return token_sets(texts, kinds={'a': 'text'})
+    def store(texts):
+        return from_table(column(texts), ['a'], kinds={'a': 'text'})['item']
 
-    # 'cat', ' ca', 'cat', 'at ', ' cat' and 'cat ', of which 'cats' has three.
-    cat, cats, dog = sets(['cat', 'Cats', 'dog'] * 10)[:3]
-    assert (len(cat), len(cat & cats), len(cat & dog)) == (6, 3, 0)
+    # ' ca', 'cat', 'at ', ' cat' and 'cat ', of which 'cats' has three.
+    row, col = store(['cat', 'Cats', 'dog'] * 10).ngrams_a.indices()
+    cat, cats, dog = (set(col[row == i].tolist()) for i in range(3))
+    assert (len(cat), len(cat & cats), len(cat & dog)) == (5, 3, 0)
     long = 'a b c d e f g h cat'
-    assert len(sets([long] * 30)[0]) == 9
-    assert sets([long] * 30)[0] < sets([long] * 29)[0]
+    assert 'ngrams_a' in store([long] * 29)
+    assert 'ngrams_a' not in store([long] * 30)

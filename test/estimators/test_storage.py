@@ -1,6 +1,5 @@
 import json
 import zipfile
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,6 @@ from helpers import (
     ESTIMATORS,
     ROOT,
     RunsCode,
-    books,
     output,
     python,
     quick,
@@ -25,8 +23,6 @@ from torch_geometric_cold import (
     ColdStartRegressor,
 )
 from torch_geometric_cold.data import from_table, load_graph, save_graph
-from torch_geometric_cold.evaluation import cold_start_report
-from torch_geometric_cold.transforms import ColdStartSplit
 
 
 def test_a_new_process_gets_the_same_model(kind, fitted, tmp_path):
@@ -273,22 +269,3 @@ def test_format_3_keeps_an_encoder_and_ngrams(real_data):
     assert found[:, 0].tolist() == pytest.approx(
         [0.9253, 0.4379, 0.505], abs=1e-3
     )
-
-
-def test_a_model_without_ngrams_passes_over_them_but_never_learns_them():
-    rows, kinds = books(40), {'title': 'text'}
-
-    def graph(table):
-        return from_table(table, ['title'], label='genre', kinds=kinds)
-
-    long = rows.assign(title=rows.title + ' and so on and on')
-    plain = quick(ColdStartClassifier, warm_start=True).fit(graph(long))
-    torch.testing.assert_close(output(plain, graph(rows)), output(plain, rows))
-    split = ColdStartSplit(seed=0)(graph(rows))
-    for call, data in (
-        (plain.fit, split),
-        (partial(cold_start_report, plain), split),
-        (quick(ColdStartClassifier).fit(split).predict, graph(long)),
-    ):
-        with pytest.raises(ValueError, match='n-grams.*column_kinds_'):
-            call(data)

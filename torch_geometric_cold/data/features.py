@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,6 +11,7 @@ from torch_geometric_cold.ops import (
     SparseMatrix,
     as_matrix,
     stored_values,
+    summed_entries,
     take_rows,
 )
 from torch_geometric_cold.utils import sample_rows
@@ -24,6 +25,8 @@ MASS = 'hop_mass_'
 COLUMNS = 'columns_'
 #: Before a relation's name: each row's own values in it, hashed.
 RELATION = 'relation_'
+#: Before a column's name: the character n-grams of its text, hashed.
+NGRAMS = 'ngrams_'
 
 
 def modality_names(keys: Iterable[str]) -> list[str]:
@@ -167,6 +170,18 @@ class Modality:
     @cached_property
     def has_missing(self) -> bool:
         return bool(self.source_missing.any())
+
+    def plus(self, extras: Sequence[Matrix]) -> 'Modality':
+        """Adds further tokens to a table's hashed matrix."""
+        if not extras:
+            return self
+        parts: list[Any] = [x.to(self.device) for x in (self.source, *extras)]
+        row, col, value = (
+            torch.cat([getattr(x, key) for x in parts])
+            for key in ('row', 'col', 'value')
+        )
+        total = summed_entries(row, col, value, (len(self.source), self.width))
+        return replace(self, source=total)
 
     def select(self, nodes: Tensor) -> 'Modality':
         return replace(self, subset=self._locate(nodes))

@@ -30,8 +30,8 @@ EDGE_SAMPLE = 256
 
 @dataclass(eq=False)
 class Reach:
-    """The paths that a model has chosen, and what it must know to follow them
-    again. All its fields are plain values or tensors.
+    """The paths and n-grams that a model has chosen, and what it must know to
+    read them again. All its fields are plain values or tensors.
     """
 
     paths: list[Path] = field(default_factory=list)
@@ -50,6 +50,8 @@ class Reach:
     #: The node and edge stores that raw rows can reach, as pairs of key and
     #: attributes. Only a model of a table's raw columns has any.
     stores: list[Any] = field(default_factory=list)
+    #: The columns whose character n-grams join their words, by modality.
+    ngrams: dict[str, list[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         # JSON has turned the tuples into lists.

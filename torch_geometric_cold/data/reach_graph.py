@@ -1,4 +1,5 @@
 import warnings
+from dataclasses import replace
 from functools import cached_property
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor
 from torch_geometric_cold.ops import SparseMatrix, symmetrize
 from torch_geometric_cold.utils import scramble
 
-from .features import Modality, modality_names
+from .features import NGRAMS, Modality, modality_names, read_relations
 from .graph import Graph
 from .nodes import count_nodes, naming
 from .paths import (
@@ -21,7 +22,7 @@ from .paths import (
     link_matrix,
 )
 from .reach import Reach, edges_among
-from .tables.schema import TableSchema
+from .tables.schema import HASH_WIDTH, TableSchema
 from .views import Hop, Step, path_name, path_steps
 
 #: Far nodes without ids are known by their positions in a graph that has this
@@ -61,8 +62,28 @@ class ReachGraph(Graph):
         return {'x': Modality.constant('x', self.num_nodes)}
 
     @cached_property
+    def own_inputs(self) -> dict[str, Modality]:
+        inputs = self.modalities | read_relations(self.store, self.num_nodes)
+        for name in self.reach.ngrams.keys() & inputs.keys():
+            found = map(self.ngrams, self.reach.ngrams[name])
+            if inputs[name].width == HASH_WIDTH:  # Or it is refused later.
+                inputs[name] = inputs[name].plus([m.source for m in found])
+        return inputs
+
+    def ngrams(self, column: str) -> Modality:
+        if (key := NGRAMS + column) not in self.store:
+            raise ValueError(
+                f"The model reads the character n-grams of {column!r}, which "
+                f"the graph lacks. Pass a whole graph from 'from_table', with "
+                f"'kinds=model.column_kinds_'"
+            )
+        found = Modality.read({key: self.store[key]}, key, self.num_nodes)
+        return replace(found, roles=[])
+
+    @cached_property
     def inputs(self) -> dict[str, Modality]:
-        found = {path.name: self.read(path) for path in self.reach.paths}
+        paths = self.reach.paths if self.node_type else []
+        found = {path.name: self.read(path) for path in paths}
         return self.own_inputs | {
             k: v for k, v in found.items() if v is not None
         }
@@ -72,7 +93,7 @@ class ReachGraph(Graph):
         return self.plain.paths | {
             path_name(hops): path_steps(self.data, str(self.node_type), hops)
             for hops, _ in self.reach.paths
-            if hops[1:] and all(map(self.far.has, hops))
+            if self.node_type and hops[1:] and all(map(self.far.has, hops))
         }
 
     @cached_property

@@ -271,8 +271,13 @@ class ColdStartEstimator(BaseEstimator, ABC):
     ) -> list[Path]:
         return []
 
+    def _choose_ngrams(
+        self, graph: ReachGraph, cold: Tensor, generator: Generator
+    ) -> dict[str, list[str]]:
+        return {}
+
     def _reach(self, job: Job, checkpoint: Checkpoint | None) -> ReachGraph:
-        """Chooses the paths once, for all processes and later fits."""
+        """Chooses paths and n-grams once, for all processes and later fits."""
         graph, runtime = job.graph, job.runtime
         steps = (step for path in graph.paths.values() for step in path)
         if not modality_names(graph.store) and all(
@@ -285,18 +290,20 @@ class ColdStartEstimator(BaseEstimator, ABC):
 
         def choose() -> Any:
             if job.earlier is not None:
-                return self.reach_.paths
+                return self.reach_.paths, self.reach_.ngrams
             if checkpoint is not None and checkpoint.saved:
-                return checkpoint.saved['identity'].get('paths', [])
+                saved = checkpoint.saved['identity']
+                return saved.get('paths', []), saved.get('ngrams', {})
             trial = ReachGraph(graph, Reach(), job.cold)
-            return self._choose_paths(
-                trial, job.cold, runtime.generator(CHOOSE)
+            return (
+                self._choose_paths(trial, job.cold, runtime.generator(CHOOSE)),
+                self._choose_ngrams(trial, job.cold, runtime.generator(CHOOSE)),
             )
 
-        chosen: Any = runtime.on_first(choose)
-        paths = Reach(runtime.broadcast(chosen)).paths
+        chosen: Any = runtime.broadcast(runtime.on_first(choose))
         exact = self.reach_.exact if job.earlier else {}
-        reach = Reach.of(graph, paths, job.cold, exact)
+        reach = Reach.of(graph, Reach(chosen[0]).paths, job.cold, exact)
+        reach.ngrams = chosen[1]
         return ReachGraph(graph, reach, job.cold)
 
     def _train(
@@ -349,6 +356,7 @@ class ColdStartEstimator(BaseEstimator, ABC):
             checkpoint.claim(
                 seed=runtime.seed,
                 paths=json.loads(to_json(job.graph.reach.paths)),
+                ngrams=job.graph.reach.ngrams,
                 data=fingerprint(self._data_tensors(job)),
                 settings=to_json([type(self).__name__, job.recipe]),
             )
@@ -464,13 +472,11 @@ class ColdStartEstimator(BaseEstimator, ABC):
     def _check_warm_start(self, job: Job) -> None:
         """Compares names, widths and settings, and guesses nothing."""
         self._read(job.graph)
-        if self.schema_ and job.graph.schema:
-            self.schema_.require_agreement(job.graph.schema, exactly=True)
         for name, store in getattr(job.graph.data, 'node_items', list)():
             far = self.reach_.far_schemas.get(name)
             if far and (schema := TableSchema.of(store)):
                 with naming(name):
-                    far.require_agreement(schema, exactly=True)
+                    far.require_agreement(schema)
         # The fitted weights fix the shape, whatever the defaults are today.
         given = self if self.recipe == 'default' else job.recipe
         for name in self._shape:
@@ -513,10 +519,11 @@ class ColdStartEstimator(BaseEstimator, ABC):
             if not is_flat and any('n_id' in s for s in data.node_stores):
                 data = self.reach_.with_mirrors(data)
             data = Graph(data, None if is_flat else self.node_type_)
-        if data.node_type is None or isinstance(data, ReachGraph):
+        reach, is_flat = self.reach_, data.node_type is None
+        if isinstance(data, ReachGraph) or is_flat and not reach.ngrams:
             return data
-        graph = as_graph(data, metapaths=self.metapaths_)
-        if not self.reach_.paths and self.reach_.has_features:
+        graph = data if is_flat else as_graph(data, metapaths=self.metapaths_)
+        if not (reach.paths or reach.ngrams) and reach.has_features:
             return graph
         if self.reach_ not in graph.variants:
             graph.variants[self.reach_] = ReachGraph(graph, self.reach_)

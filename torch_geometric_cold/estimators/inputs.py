@@ -159,7 +159,12 @@ def read_nodes(
         ids = graph.store.get('node_id')
         ids = ids.tolist() if isinstance(ids, Tensor) else ids
     else:
-        found, ids, table = _read_loose(nodes, widths, schema or TableSchema())
+        found, ids, table = _read_loose(
+            nodes,
+            widths,
+            schema or TableSchema(),
+            reach.ngrams if reach else {},
+        )
         if table is not None and schema and reach and reach.paths:
             views = {path_name(path.hops[:1]) for path in reach.paths}
             means = reach.read_links(
@@ -197,7 +202,10 @@ def _require_width(modality: Modality, width: int) -> None:
 
 
 def _read_loose(
-    nodes: Any, widths: Mapping[str, int], schema: TableSchema
+    nodes: Any,
+    widths: Mapping[str, int],
+    schema: TableSchema,
+    ngrams: Mapping[str, list[str]],
 ) -> tuple[dict[str, Modality], Any, Table | None]:
     """Reads raw rows, a matrix, or a dict of either."""
     is_record = (
@@ -251,7 +259,11 @@ def _read_loose(
             }
             if ids is None and schema.id in table.names:
                 ids = table[schema.id].to_list()
-        modality = found[name] = schema.read_modality(tables[id(frame)], name)
+        table = tables[id(frame)]
+        extras = [
+            schema.read_ngrams(table, name, c) for c in ngrams.get(name, [])
+        ]
+        modality = found[name] = schema.read_modality(table, name).plus(extras)
         mask = read_mask(given, name + MISSING, len(frame))
         if given.pop(name + MISSING, None) is not None and mask is not None:
             modality.source_missing |= mask.cpu()

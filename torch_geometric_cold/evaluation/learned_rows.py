@@ -25,8 +25,6 @@ def unseen_nodes(model: Any, graph: Graph, test: Tensor) -> Tensor:
             "the rows that it was trained on. Fit it again, without "
             "'warm_start'"
         )
-    if model.schema_ and graph.schema:  # Or no row would be recognised.
-        model.schema_.require_agreement(graph.schema, exactly=True)
     seen = model.seen_.find(graph, test)
     if seen.mean() > 0.5:
         raise ValueError(

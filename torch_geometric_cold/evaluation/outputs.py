@@ -12,7 +12,8 @@ from torch_geometric.data import Data
 
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.arrays import to_numpy
-from torch_geometric_cold.data.features import MISSING
+from torch_geometric_cold.data.features import MISSING, NGRAMS
+from torch_geometric_cold.data.reach import Reach
 from torch_geometric_cold.data.reach_graph import ReachGraph
 from torch_geometric_cold.data.subgraph import Subgraph
 from torch_geometric_cold.data.tables.schema import SCHEMA
@@ -84,6 +85,8 @@ def _in_model_terms(
 def baseline_outputs(
     model: Any, graph: Graph, nodes: Tensor
 ) -> tuple[Any, np.ndarray]:
+    if model.reach_.ngrams and not isinstance(graph, ReachGraph):
+        graph = ReachGraph(graph, Reach(ngrams=model.reach_.ngrams))
     if is_regressor(model):
         regressor = FeaturesOnlyRegressor().fit(graph)
         return regressor.model_, to_numpy(regressor.predict_at(nodes))[:, None]
@@ -113,6 +116,7 @@ def outputs_without_edges(
     keys = [
         *graph.modalities,
         *(name + MISSING for name in graph.modalities),
+        *(key for key in graph.store if key.startswith(NGRAMS)),
         'y',
         SCHEMA,
     ]

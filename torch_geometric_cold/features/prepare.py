@@ -47,7 +47,7 @@ def fit_encoder(
             f"'{name}' has dates or durations, which are no numbers. Build "
             f"the graph with 'from_table', which reads them"
         )
-    if graph.schema and not modality.level:
+    if graph.schema and not modality.level and roles is None:
         roles = graph.schema.roles(name, modality.width)
         columns = [c.name for c in graph.schema.modalities.get(name, [])]
         if columns and bool(modality.missing.all()):

@@ -1,4 +1,6 @@
-"""Chooses the paths that a model reads, by what they teach out of fold."""
+"""Chooses the paths and n-grams that a model reads, by what they teach out of
+fold.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,9 +9,10 @@ import torch
 from scipy.special import ndtri
 from torch import Generator, Tensor
 
-from torch_geometric_cold.data.features import RELATION, Modality
+from torch_geometric_cold.data.features import NGRAMS, RELATION, Modality
 from torch_geometric_cold.data.paths import Path
 from torch_geometric_cold.data.reach_graph import ReachGraph
+from torch_geometric_cold.data.tables.schema import HASH_WIDTH
 from torch_geometric_cold.features import FeatureEncoder
 from torch_geometric_cold.features.prepare import fit_encoder
 from torch_geometric_cold.features.rows import encode_rows
@@ -64,9 +67,7 @@ def choose_by_labels(
     own = _own_blocks(graph, nodes, generator)
     targets = [target]
     if own:
-        ridges, bias = Stack.fit(own, target, fold, task)
-        guess = task.predict(sum((r.out_of_fold for r in ridges), bias))
-        targets.insert(0, target - guess)
+        targets.insert(0, _unexplained(own, target, fold, task))
     scores = _scores(graph, paths, nodes, targets, fold, generator, own)
     least = -ndtri(SIGNIFICANCE / len(paths) / (len(targets) + bool(own)))
     chosen = [path for path, found in scores.items() if max(found) > least]
@@ -93,6 +94,58 @@ def choose_by_features(
     least = -ndtri(SIGNIFICANCE / len(paths)) if own else -torch.inf
     chosen = [p for p, (z,) in scores.items() if z > least or not p.hops[1:]]
     return _best(chosen, scores)
+
+
+def ngram_candidates(graph: ReachGraph) -> dict[str, str]:
+    """The columns whose n-grams the graph holds, each with its modality."""
+    return {
+        column: name
+        for name, modality in graph.modalities.items()
+        if graph.schema and modality.width == HASH_WIDTH
+        for column in graph.schema.ngram_columns(name)
+        if NGRAMS + column in graph.store
+    }
+
+
+def choose_ngrams(
+    graph: ReachGraph,
+    columns: dict[str, str],
+    nodes: Tensor,
+    target: Tensor,
+    task: Task,
+    generator: Generator,
+) -> dict[str, list[str]]:
+    """Keeps those that predict what the features leave unexplained. Others
+    would only help a network to memorise its rows. A table's one column keeps
+    them untested, since it has no other to drown.
+    """
+    if graph.schema and len(graph.schema.features) == 1 == len(
+        graph.own_inputs
+    ):
+        return {name: [column] for column, name in columns.items()}
+    rows, fold = stratified_folds(torch.arange(len(nodes)), target, generator)
+    nodes, target = nodes[rows], target[rows].to(graph.device)
+    fold = fold.to(graph.device)
+    chosen: dict[str, list[str]] = {}
+    own = _own_blocks(graph, nodes, generator)
+    target = _unexplained(own, target, fold, task) if own else target
+    # The bar is one size of effect, which is significant on the most nodes.
+    # N-grams help most on few labels, where nothing would be.
+    least = -ndtri(SIGNIFICANCE) * (len(nodes) / NODES) ** 0.5
+    for column, name in columns.items():
+        ngrams = graph.ngrams(column)
+        ngrams.source_missing = graph.modalities[name].missing
+        blocks = _blocks(graph, ngrams.select(nodes), generator)
+        if blocks and _z_score(blocks, target, fold) > least:
+            chosen.setdefault(name, []).append(column)
+    return chosen
+
+
+def _unexplained(
+    own: list[BlockMatrix], target: Tensor, fold: Tensor, task: Task
+) -> Tensor:
+    ridges, bias = Stack.fit(own, target, fold, task)
+    return target - task.predict(sum((r.out_of_fold for r in ridges), bias))
 
 
 def _best(paths: list[Path], scores: dict[Path, list[float]]) -> list[Path]:

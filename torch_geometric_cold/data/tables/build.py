@@ -11,6 +11,7 @@ from torch_geometric_cold.data.arrays import as_tensor
 from torch_geometric_cold.data.features import (
     COLUMNS,
     MISSING,
+    NGRAMS,
     Modality,
     column_names,
     modality_key,
@@ -283,6 +284,10 @@ def _read_features(
             | out.get(name + MISSING, False)
             | given.get(schema.named_in(name) + MISSING, False)
         )
+    for name, part in tables.items():
+        for column in schema.ngram_columns(name):
+            x = schema.read_ngrams(part, name, column)
+            out[NGRAMS + column] = x.to_sparse()
     for name in set(map(schema.named_in, raw)) - raw.keys():
         # Images alone leave no modality of the name that they came under.
         out.pop(name + MISSING, None)

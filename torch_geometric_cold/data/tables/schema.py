@@ -18,7 +18,7 @@ from .frames import Table, loose_name
 from .kinds import KINDS
 from .migration import from_format_2
 from .numbers import Empty
-from .tokens import Entities, Text, TokenColumn
+from .tokens import Entities, Ngrams, Text, TokenColumn
 
 #: The attribute under which a graph keeps its table's schema, as JSON.
 SCHEMA = 'table_schema'
@@ -178,6 +178,18 @@ class TableSchema:
         missing = x[:, 0].isnan()
         return Modality(name, x.masked_fill_(missing[:, None], 0.0), missing)
 
+    def ngram_columns(self, name: str) -> list[str]:
+        """Those of a modality's columns that are short text."""
+        columns = self.modalities.get(name, [])
+        return [c.name for c in columns if isinstance(c, Text) and c.ngrams]
+
+    def read_ngrams(self, table: Table, name: str, column: str) -> Any:
+        """Returns a matrix that can be added to the modality's."""
+        start = len(self.roles(name, HASH_WIDTH) or [])
+        row, hashes = Ngrams(column).parse(table[column])
+        row, col = distinct_pairs([(row, _place(hashes, start))])
+        return _sparse(row, col, np.ones(len(col), np.float32), len(table))
+
     def read_relations(self, table: Table) -> dict[str, Modality]:
         """Reads those of which the table has any column."""
         return {
@@ -236,15 +248,8 @@ class TableSchema:
                 )
         return [column for column in columns if column.name in table.names]
 
-    def require_agreement(
-        self, given: 'TableSchema', exactly: bool = False
-    ) -> None:
-        """Refuses a graph whose matrices mean something else than these.
-
-        Args:
-            exactly: Whether to refuse further tokens too, which a prediction
-                passes over, but which a fit would learn.
-        """
+    def require_agreement(self, given: 'TableSchema') -> None:
+        """Refuses a graph whose matrices mean something else than these."""
         remedy = (
             "Pass 'from_table' the same columns in the same order, the same "
             "'separator', and 'kinds=model.column_kinds_'"
@@ -269,10 +274,7 @@ class TableSchema:
             fitted = {c.name: c for c in self.relations.get(name, [])}
             pairs += [(fitted[c.name], c) for c in related if c.name in fitted]
         for old, new in pairs:
-            conflicts = old.conflicts(new)
-            if exactly and isinstance(old, Text):
-                conflicts += new.conflicts(old)
-            if conflicts:
+            if conflicts := old.conflicts(new):
                 raise ValueError(
                     f"The graph's column {old.name!r} was read in another way: "
                     f"{conflicts[0]}. {remedy}"
@@ -358,12 +360,22 @@ def _read(table: Table, name: str, columns: Sequence[Column]) -> Modality:
     for column in columns:
         if isinstance(column, TokenColumn):
             row, hashes = column.parse(table[column.name])
-            parts.append((row, start + hashes % (HASH_WIDTH - start)))
+            parts.append((row, _place(hashes, start)))
     row, col = distinct_pairs(parts)
     value = np.ones(len(col), float if start else np.float32)
     value[col < start] = values[values != 0]
-    ptr = torch.from_numpy(np.searchsorted(row, np.arange(count + 1)))
-    x = SparseMatrix(
-        ptr, torch.from_numpy(col), torch.from_numpy(value), HASH_WIDTH
-    )
-    return Modality(name, x, (ptr.diff() == 0) & (start == 0))
+    x = _sparse(row, col, value, count)
+    return Modality(name, x, (x.ptr.diff() == 0) & (start == 0))
+
+
+def _place(hashes: np.ndarray, start: int) -> np.ndarray:
+    """Tokens follow a modality's dense columns."""
+    return start + hashes % (HASH_WIDTH - start)
+
+
+def _sparse(
+    row: np.ndarray, col: np.ndarray, value: np.ndarray, count: int
+) -> SparseMatrix:
+    ptr = np.searchsorted(row, np.arange(count + 1))
+    tensor = torch.from_numpy
+    return SparseMatrix(tensor(ptr), tensor(col), tensor(value), HASH_WIDTH)

@@ -81,9 +81,10 @@ class Category(TokenColumn):
 
 @dataclass(frozen=True)
 class Text(TokenColumn):
-    """The set of a cell's words, and in short text of their n-grams."""
+    """The set of a cell's words."""
 
     kind = 'text'
+    #: Whether a graph also holds its :class:`Ngrams`, for a fit to choose.
     ngrams: bool | None = False
 
     @classmethod
@@ -104,15 +105,18 @@ class Text(TokenColumn):
         most = min(NGRAM_CELL_WORDS, NGRAM_COLUMN_WORDS / len(cells))
         return cls(cells.name, len(sizes) < FEW_CELLS or mean(sizes) <= most)
 
-    def conflicts(self, later: Column) -> list[str]:
-        """A model without n-grams passes over them."""
-        if self.ngrams and getattr(later, 'ngrams', None) is False:
-            return ["only one of the two has its character n-grams"]
-        return super().conflicts(later)
-
     def tokens(self, cells: Cells) -> Sequence[Items]:
         items = read_items(cells, verbatim=self.verbatim)
-        return _words_and_wholes(items.convert(str), bool(self.ngrams))
+        return _words_and_wholes(items.convert(str))
+
+
+@dataclass(frozen=True)
+class Ngrams(TokenColumn):
+    """The character n-grams of a column of text."""
+
+    def tokens(self, cells: Cells) -> Sequence[Items]:
+        texts = read_items(cells).convert(str)
+        return [texts.join(_pieces(texts).expand(ngrams))]
 
 
 @dataclass(frozen=True)
@@ -258,18 +262,17 @@ def _refuse_joined_cell(value: Any) -> None:
             )
 
 
-def _words_and_wholes(
-    texts: Items, with_ngrams: bool = False
-) -> Sequence[Items]:
-    # Most pieces between spaces recur, and so are split into words only once.
-    pieces = pc.ascii_split_whitespace(
-        pa.array(texts.values, pa.large_string())
-    )
-    pieces = read_items(Cells(texts.column, pieces), verbatim=True)
-    found = pieces.expand(words)
+def _pieces(texts: Items) -> Items:
+    """Most pieces between spaces recur, and so are split further only once."""
+    array = pa.array(texts.values, pa.large_string())
+    pieces = Cells(texts.column, pc.ascii_split_whitespace(array))
+    return read_items(pieces, verbatim=True)
+
+
+def _words_and_wholes(texts: Items) -> Sequence[Items]:
+    found = _pieces(texts).expand(words)
     counts = np.bincount(found.rows, minlength=len(texts.values))
     short = np.flatnonzero((counts != 1) & (counts <= SHORT))
     wholes = ['=' + fold(texts.values[i]) for i in short.tolist()]
     whole = Items(texts.column, short, np.arange(len(short)), wholes)
-    parts = [found, whole, *([pieces.expand(ngrams)] if with_ngrams else [])]
-    return list(map(texts.join, parts))
+    return [texts.join(found), texts.join(whole)]

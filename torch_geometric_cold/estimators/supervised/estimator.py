@@ -31,6 +31,8 @@ from torch_geometric_cold.targets.path_choice import (
     NODES,
     candidates,
     choose_by_labels,
+    choose_ngrams,
+    ngram_candidates,
 )
 from torch_geometric_cold.targets.soft_labels import soft_labels
 from torch_geometric_cold.targets.supervision import Supervision
@@ -171,6 +173,17 @@ class SupervisedEstimator(ColdStartEstimator):
         nodes = sample_rows(labels.train.nonzero()[:, 0], generator, NODES)
         return choose_by_labels(
             graph, paths, nodes, labels.targets(nodes), labels.task, generator
+        )
+
+    def _choose_ngrams(
+        self, graph: ReachGraph, cold: Tensor, generator: Generator
+    ) -> dict[str, list[str]]:
+        if not (columns := ngram_candidates(graph)):
+            return {}
+        labels = Supervision.read(graph, cold, self._numeric)
+        nodes = sample_rows(labels.train.nonzero()[:, 0], generator, NODES)
+        return choose_ngrams(
+            graph, columns, nodes, labels.targets(nodes), labels.task, generator
         )
 
     def _prepare(self, job: Job) -> Prepared:
