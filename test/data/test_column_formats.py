@@ -295,3 +295,7 @@ def test_short_text_has_character_ngrams():
     long = 'a b c d e f g h cat'
     assert 'ngrams_a' in store([long] * 29)
     assert 'ngrams_a' not in store([long] * 30)
+    table, kinds = column(['cat'] * 30).assign(b=long), {'a': 'text'}
+    for features, has in ((['a', 'b'], False), ({'a': 'a', 'b': 'b'}, True)):
+        found = from_table(table, features, kinds=kinds)['item']
+        assert ('ngrams_a' in found) == has

@@ -179,9 +179,13 @@ class TableSchema:
         return Modality(name, x.masked_fill_(missing[:, None], 0.0), missing)
 
     def ngram_columns(self, name: str) -> list[str]:
-        """Those of a modality's columns that are short text."""
+        """A modality's columns of short text, if it has no other tokens. In
+        one bag with those, n-grams would drown them.
+        """
         columns = self.modalities.get(name, [])
-        return [c.name for c in columns if isinstance(c, Text) and c.ngrams]
+        tokens = [c for c in columns if isinstance(c, TokenColumn)]
+        is_short = all(isinstance(c, Text) and c.ngrams for c in tokens)
+        return [c.name for c in tokens] if is_short else []
 
     def read_ngrams(self, table: Table, name: str, column: str) -> Any:
         """Returns a matrix that can be added to the modality's."""
