@@ -3,7 +3,7 @@ from collections.abc import Sequence
 import torch
 from torch import Generator, Tensor
 
-from torch_geometric_cold.features.rows import EncodedModality, read_rows
+from torch_geometric_cold.features.rows import EncodedModality, Rows, read_rows
 from torch_geometric_cold.nn.losses import guide_loss
 from torch_geometric_cold.ops import View
 from torch_geometric_cold.training.loop import Batch, Objective
@@ -112,12 +112,17 @@ class EmbedderObjective(Objective):
             terms = model.loss(z, proximities, recipe.tau, anchors)
         else:
             terms = model.walk_loss(z, move(walks, z.device), recipe.tau)
-        if self.earlier is not None:
-            terms['guide'] = guide_loss(model.fuse(z), self.earlier(rows))
-        elif self.target is not None:
-            target = move(self.target[nodes], z.device)
-            terms['guide'] = guide_loss(model.fuse(z), target)
+        if self.earlier is not None or self.target is not None:
+            # A cosine needs no unit length, so one encoder needs no fusing.
+            fused = z[0] if len(z) == 1 else model.fuse(z)
+            terms['guide'] = guide_loss(fused, self._target(nodes, rows))
         return recipe.weigh(terms)
+
+    def _target(self, nodes: Tensor, rows: Rows) -> Tensor:
+        if self.target is not None:
+            return move(self.target[nodes], self.network.device)
+        assert self.earlier is not None
+        return self.earlier(rows)
 
     def _sample_rows(self, batch: Batch) -> tuple[Tensor | None, list[Tensor]]:
         count = self.recipe.num_rows or len(self.nodes)
