@@ -261,6 +261,7 @@ def test_format_3_keeps_a_log_link_a_trend_and_a_table_without_zero_rows():
 
 def test_format_3_keeps_an_encoder_and_ngrams(real_data):
     """It downloads MiniLM, and so runs only where the real data does."""
+    pytest.importorskip('sentence_transformers')
     path = ROOT / 'test' / 'estimators' / 'format_3' / 'encoder.pt'
     rows = pd.DataFrame(
         {'title': ['hounds and kittens', 'a rusty lorry', None]}
