@@ -62,8 +62,11 @@ class ColumnReader:
             return [self.feature(cells)]
         if not isinstance(encoded, EncodedText):
             return [encoded]
-        is_list = cells.sample() and List.recognizes(cells.sample(), hints)
-        self.kinds.setdefault(cells.name, 'list' if is_list else 'text')
+        if hints.kind is None:
+            is_list = (sample := cells.sample()) and List.recognizes(
+                sample, hints
+            )
+            self.kinds.setdefault(cells.name, 'list' if is_list else 'text')
         own = self.feature(cells)
         if isinstance(own, List):
             encoded = replace(encoded, is_list=True, separator=own.separator)
