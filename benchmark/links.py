@@ -1,18 +1,22 @@
-"""Recall at 20 of cold nodes' true links, among all candidates. On a graph with
-a relation to users, those are ranked. LightFM needs 'lightfm-next'.
+"""Recall and NDCG at 20 of cold nodes' true links, among all candidates. On a
+graph with users or artists, those are ranked. 'LastFM' is a folder under the
+root with the files of Heater's split in 'raw'. LightFM needs 'lightfm-next'.
 """
 
 import functools
 from dataclasses import replace
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 import torch
 from sklearn.decomposition import TruncatedSVD
+from torch_geometric.data import HeteroData
+from torch_geometric.utils import index_to_mask
 
-from experiment import Run, main
+from experiment import Run, main, percent
 from protocol import embed
 from torch_geometric_cold import ColdStartLinkPredictor
 from torch_geometric_cold.evaluation import ranking_scores
@@ -20,18 +24,40 @@ from torch_geometric_cold.evaluation.links import LinkProblem
 from torch_geometric_cold.transforms import ColdStartSplit
 
 K = 20
+#: Zhu et al. 2020, for new users.
+PUBLISHED = {
+    'LastFM': {
+        'Heater': {'recall': 14.51, 'ndcg': 37.05},
+        'DropoutNet': {'recall': 13.51, 'ndcg': 34.39},
+    }
+}
+
+
+def last_fm(raw: Path) -> HeteroData:
+    """A listener's features are its friends."""
+    data = HeteroData()
+    friends = sp.load_npz(raw / 'user_content.npz').toarray()
+    data['listener'].x, parts = torch.tensor(friends, dtype=torch.float32), []
+    for name, file in (('train', 'train'), ('val', 'vali'), ('test', 'test')):
+        pairs = np.loadtxt(raw / f'{file}.csv', delimiter=',', skiprows=1)
+        parts.append(torch.tensor(pairs.T, dtype=torch.long))
+        mask = index_to_mask(parts[-1][0], len(friends))
+        data['listener'][f'{name}_mask'] = mask
+    data['listener', 'plays', 'artist'].edge_index = torch.cat(parts, 1)
+    data['artist'].num_nodes = max(int(part[1].max()) for part in parts) + 1
+    return data
 
 
 @functools.lru_cache(1)
 def fitted(run: Run) -> tuple[Any, LinkProblem, Any]:
-    whole = run.graph()
-    data = ColdStartSplit(seed=run.seed)(whole)
-    model = ColdStartLinkPredictor(**run.options()).fit(data)
-    view = (
-        'user'
-        if 'user' in getattr(whole, 'node_types', ())
-        else model.views_[0]
+    is_split = run.dataset == 'LastFM'
+    whole = (
+        last_fm(Path(run.root, 'LastFM', 'raw')) if is_split else run.graph()
     )
+    data = ColdStartSplit(seed=run.seed, from_masks=is_split)(whole)
+    model = ColdStartLinkPredictor(**run.options()).fit(data)
+    has_users = 'user' in getattr(whole, 'node_types', ())
+    view = 'user' if has_users else model.views_[0]
     problem = LinkProblem(model, data, whole, view)
     return model, problem, problem.rules(K)
 
@@ -75,13 +101,8 @@ def measure(run: Run) -> dict[str, float]:
     model, problem, rules = fitted(replace(run, method=''))
     graph, test = problem.graph, problem.test
     if run.method == 'default':
-        found = model.predict(graph, K, problem.view, index=torch.tensor(test))[
-            0
-        ].cpu()
-        scores = ranking_scores(
-            np.searchsorted(problem.candidates, found), problem.links[test]
-        )
-        return {'recall': 100 * scores['recall']}
+        scores = ranking_scores(problem.ranking(model, K), problem.links[test])
+        return percent(scores)
     if run.method == 'its vectors alone':
         queries, keys = (
             model.query_vectors(graph).cpu(),
@@ -99,7 +120,7 @@ def measure(run: Run) -> dict[str, float]:
             return {}
         rules = {run.method: lightfm(run, problem)}
     scorer = rules.get(run.method) or (lambda nodes: queries[nodes] @ keys.t())
-    return {'recall': 100 * problem.score(scorer, test, K)['recall']}
+    return percent(problem.score(scorer, test, K))
 
 
 if __name__ == '__main__':
@@ -116,6 +137,7 @@ if __name__ == '__main__':
             'LightFM',
         ],
         seeds=3,
-        plot=['recall'],
+        plot=['recall', 'ndcg'],
+        published=PUBLISHED,
         lead_of='default',
     )

@@ -18,6 +18,7 @@ TITLES = {
     'table': 'Score (%)',
     'nmi': 'NMI (%)',
     'recall': 'Recall at 20 (%)',
+    'ndcg': 'NDCG at 20 (%)',
     'seconds': 'Seconds',
     'peak_gb': 'Peak memory (GB)',
     'speedup': 'Times as fast',

@@ -3,7 +3,7 @@
 import io
 import sys
 
-from . import fit, predict
+from . import fit, predict, recommend
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -13,6 +13,8 @@ def main(argv: list[str] | None = None) -> None:
     try:
         if argv[:1] == ['predict']:
             predict.run(argv[1:])
+        elif argv[:1] == ['recommend']:
+            recommend.run(argv[1:])
         else:
             fit.run(argv)
     except (ValueError, OSError, MemoryError, ImportError) as error:

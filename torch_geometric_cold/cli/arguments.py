@@ -14,8 +14,8 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
         PROGRAM,
         description="Holds out cold nodes of a graph or a table, fits the "
         "models, and scores them beside models that see features only.",
-        epilog=f"To predict with a saved model, see '{PROGRAM} predict "
-        f"--help'.",
+        epilog=f"For a log of interactions see '{PROGRAM} recommend --help', "
+        f"and to use a saved model '{PROGRAM} predict --help'.",
     )
     add = parser.add_argument
     add(
@@ -51,8 +51,7 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
         help="also fit and score a link predictor",
     )
     add('--node-type', help="the target node type, where it cannot be told")
-    add('--seed', type=int, default=0)
-    add('--device', help="default: cuda if there is one")
+    add_run_arguments(add)
 
     add = parser.add_argument_group('tables').add_argument
     add(
@@ -78,6 +77,16 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
         metavar='FILE',
         help="two columns of ids, and perhaps weights",
     )
+    add_column_arguments(add)
+    return parser.parse_args(argv)
+
+
+def add_run_arguments(add: Callable[..., Any]) -> None:
+    add('--seed', type=int, default=0)
+    add('--device', help="default: cuda if there is one")
+
+
+def add_column_arguments(add: Callable[..., Any]) -> None:
     add(
         '--separator',
         nargs='+',
@@ -103,7 +112,6 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
         help="pretrained text or image models for some features, by Hugging "
         "Face name or folder, such as poster=facebook/dinov2-small",
     )
-    return parser.parse_args(argv)
 
 
 def add_spelling_arguments(add: Callable[..., Any]) -> None:

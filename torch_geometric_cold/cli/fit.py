@@ -1,11 +1,8 @@
 """Fits, saves and scores the models that suit a graph."""
 
-import json
 import math
 from argparse import Namespace
-from contextlib import ExitStack
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -27,9 +24,15 @@ from torch_geometric_cold.evaluation import (
     neighbor_auc,
 )
 from torch_geometric_cold.training.runtime import is_writer
-from torch_geometric_cold.utils.files import atomic_write
 
 from .arguments import PROGRAM, parse_arguments
+from .outputs import (
+    make_folder,
+    replace_outputs,
+    say,
+    say_columns,
+    write_scores,
+)
 from .sources import is_demo, load_and_split
 
 MODELS: dict[str, Any] = {
@@ -50,24 +53,12 @@ Next, a real graph (downloads 2 MB), or your own table:
 """
 
 
-def say(text: object) -> None:
-    if is_writer():
-        print(text, flush=True)
-
-
 def run(argv: list[str]) -> None:
     args = parse_arguments(argv)
     whole, data = load_and_split(args)
     graph = Graph(data, args.node_type)
     names = _choose_models(args, graph)
-    if args.out is not None:
-        args.out.mkdir(parents=True, exist_ok=True)
-        if Path(args.graph).resolve() in [
-            (args.out / name).resolve() for name in OUTPUTS
-        ]:
-            raise ValueError(
-                f"'--out' would overwrite the input '{args.graph}'"
-            )
+    make_folder(args.out, OUTPUTS, [args.graph])
     if is_demo(args):
         say(DEMO)
     cold = int(graph.cpu_mask('cold_mask').sum())
@@ -76,11 +67,7 @@ def run(argv: list[str]) -> None:
         f"{graph.num_nodes:,} nodes: {cold:,} are held out as cold, and "
         f"{train:,} give their label."
     )
-    if graph.schema is not None and graph.schema.kinds:
-        kinds = dict(graph.schema.kinds)
-        for name, column in graph.schema.encoded.items():
-            kinds[name] += f' through {column.encoder}'
-        say(f"Columns: {', '.join(f'{k} ({v})' for k, v in kinds.items())}")
+    say_columns(graph.store)
 
     def fit(data: Any, rows: str = '') -> dict[str, Any]:
         models = {}
@@ -97,9 +84,7 @@ def run(argv: list[str]) -> None:
     if not is_writer():
         return
     if args.out is not None:  # Before the reports, which may fail.
-        _replace_outputs(args.out, saved)
-        files = ', '.join(f'{name}.pt' for name in models)
-        say(f"Saved {files} in '{args.out}'.")
+        replace_outputs(args.out, OUTPUTS, saved)
 
     say("Scoring the cold nodes beside models that see features only ...")
     scores: dict[str, Any] = {}
@@ -120,11 +105,9 @@ def run(argv: list[str]) -> None:
             report = cold_start_report(model, graph)
             scores[name] = report.to_dict()
             say(f'\n{report}')
-    if args.out is not None:
-        with atomic_write(args.out / 'scores.json') as scratch:
-            scratch.write_text(json.dumps(scores, indent=2) + '\n')
-        if report is not None and find_spec('matplotlib'):
-            report.plot(args.out / 'report.png')
+    write_scores(args.out, scores)
+    if args.out and report is not None and find_spec('matplotlib'):
+        report.plot(args.out / 'report.png')
     if is_demo(args) and 'classifier' in models:
         _show_prediction(models['classifier'], graph)
         say(NEXT)
@@ -141,21 +124,12 @@ def _choose_models(args: Namespace, graph: Graph) -> list[str]:
     if args.links and not any(len(step.edges.source) for step in steps):
         raise ValueError(
             "'--links' needs links to learn from. For a table, pass "
-            "'--relations' or '--edges'"
+            "'--relations' or '--edges', and for a log of interactions use the "
+            "command 'recommend'"
         )
     names += ['links'] * args.links
     # A table is given for one task, and a graph to try the package on.
     return names if args.features and names else ['embedder', *names]
-
-
-def _replace_outputs(folder: Path, models: dict[str, Any]) -> None:
-    """Touches no old file until every model is written, and leaves none."""
-    with ExitStack() as stack:
-        for name, model in models.items():
-            model.save(stack.enter_context(atomic_write(folder / f'{name}.pt')))
-        for name in OUTPUTS:
-            if name.removesuffix('.pt') not in models:
-                (folder / name).unlink(missing_ok=True)
 
 
 def _report_embeddings(

@@ -1,7 +1,7 @@
 """Predicts the rows of a table's file with a saved model."""
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +11,14 @@ from torch_geometric_cold import (
     ColdStartLinkPredictor,
     ColdStartRegressor,
 )
-from torch_geometric_cold.data.tables.cells import CellError
+from torch_geometric_cold.data.tables.cells import CellError, clean
+from torch_geometric_cold.data.tables.edges import IdLocator
 from torch_geometric_cold.data.tables.encoded import Image
 from torch_geometric_cold.data.tables.frames import Table
 from torch_geometric_cold.estimators.storage import read_model_file
 
 from .arguments import add_spelling_arguments, by_column
-from .table_files import images_beside, read_batches, write_batches
+from .table_files import images_beside, read_batches, read_table, write_batches
 
 KINDS: dict[str, Any] = {
     kind._kind: kind
@@ -40,6 +41,18 @@ def run(argv: list[str]) -> None:
     add('--out', type=Path, required=True, help="a .csv or .parquet file")
     add('-k', type=int, default=10, help="links for each row (default: 10)")
     add('--view', help="the relation whose links to predict")
+    add(
+        '--interactions',
+        type=Path,
+        metavar='FILE',
+        help="the rows' known links, with the id columns of the fit's log",
+    )
+    add(
+        '--candidates',
+        type=Path,
+        metavar='FILE',
+        help="a table of the only ids to rank, such as those in stock",
+    )
     add_spelling_arguments(add)
     add(
         '--encoders',
@@ -52,7 +65,8 @@ def run(argv: list[str]) -> None:
     add('--device', help="default: cuda if there is one")
     args = parser.parse_args(argv)
     out = args.out.resolve()
-    if {args.model.resolve(), args.table.resolve()} & {out, *out.parents}:
+    inputs = args.model, args.table, args.interactions, args.candidates
+    if {path.resolve() for path in inputs if path} & {out, *out.parents}:
         raise ValueError(f"'--out' would overwrite the input '{args.out}'")
 
     header = read_model_file(args.model)
@@ -77,6 +91,13 @@ def _answers(model: Any, args: argparse.Namespace) -> Iterator[Any]:
     import pandas as pd
 
     schema, done = model.schema_, 0
+    rank = None
+    if isinstance(model, ColdStartLinkPredictor):
+        rank = _link_ranker(model, args)
+    elif args.interactions or args.candidates:
+        raise ValueError(
+            "'--interactions' and '--candidates' are for a link predictor"
+        )
     for rows in read_batches(
         args.table, schema.required, args.encoding, schema.names
     ):
@@ -92,8 +113,8 @@ def _answers(model: Any, args: argparse.Namespace) -> Iterator[Any]:
                 done + 1, done + len(rows) + 1, name='row'
             )
         try:
-            if isinstance(model, ColdStartLinkPredictor):
-                out = model.predict_frame(rows, args.k, args.view)
+            if rank is not None:
+                out = rank(rows)
             elif isinstance(model, ColdStartEmbedder):
                 z = model.transform(rows).cpu().numpy()
                 out = pd.DataFrame(z, rows.index).add_prefix('z')
@@ -107,3 +128,35 @@ def _answers(model: Any, args: argparse.Namespace) -> Iterator[Any]:
             ) from None
         done += len(rows)
         yield out.reset_index()
+
+
+def _link_ranker(model: Any, args: argparse.Namespace) -> Callable[[Any], Any]:
+    view, own = model.resolve_view(args.view), model.node_type_
+    far = model.network_.views[view].node_type or own
+    candidates = None
+    if args.candidates:
+        rows = read_table(args.candidates, (), args.encoding, [far, 'id'])
+        name = far if far in rows or 'id' not in rows else 'id'
+        candidates = Table(rows)[name].filled.values
+    if args.interactions:
+        if far == own or model.schema_.id is None:
+            raise ValueError(
+                "'--interactions' is for the models of 'recommend'"
+            )
+        log = read_table(args.interactions, [own, far], args.encoding)
+        known = log.groupby(log[own].map(clean))[far].agg(list)
+        locate = IdLocator(known.index)
+        lists: list[Any] = [*known, []]  # The last is for -1.
+
+    def rank(rows: Any) -> Any:
+        if args.interactions:
+            if far in rows:
+                raise ValueError(
+                    f"Known links are both in '--interactions' and in the "
+                    f"column {far!r} of '{args.table}'. Pass one of them"
+                )
+            ids = Table(rows)[model.schema_.id].to_list()
+            rows[far] = [lists[locate(clean(value))] for value in ids]
+        return model.predict_frame(rows, args.k, view, candidates=candidates)
+
+    return rank

@@ -1,6 +1,7 @@
 """Turns the command line's arguments into a graph and its split."""
 
 from argparse import Namespace
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -84,18 +85,6 @@ def _read_table_graph(path: Path, args: Namespace) -> Any:
     if list(rows.columns).count(args.label) == 1:
         rows[args.label] = _typed_labels(rows[args.label])
     edges = args.edges and _read_edges(args.edges, rows[args.id], args.encoding)
-    separator: Any = args.separator
-    if len(separator) == 1 and '=' not in separator[0][1:]:
-        separator = separator[0]
-    else:
-        separator = by_column(separator)
-    kinds, encoders = by_column(args.kinds), by_column(args.encoders)
-    for name in encoders.keys() & set(args.features):
-        cells, hints = Table(rows)[name], Hints(kinds.get(name))
-        if isinstance(
-            EncodedColumn.through(encoders[name], cells, hints), Image
-        ):
-            rows[name] = images_beside(path, rows[name])
     return from_table(
         rows,
         args.features,
@@ -105,12 +94,40 @@ def _read_table_graph(path: Path, args: Namespace) -> Any:
         time=args.time,
         relations=relations,
         edges=edges,
-        separator=separator,
-        kinds=kinds,
-        encoders=encoders,
-        formats=by_column(args.formats),
         node_type=args.node_type or 'item',
+        **column_options(args, path, rows, args.features),
     )
+
+
+def column_options(
+    args: Namespace,
+    path: Path,
+    rows: Any,
+    features: Collection[str],
+    of_any_table: Collection[str] = (),
+) -> dict[str, Any]:
+    """Returns the arguments of :func:`from_table` for a table's columns, less
+    those for other tables, and completes the paths of its images.
+    """
+
+    def own(texts: list[str]) -> dict[str, str]:
+        others = set(of_any_table) - set(features)
+        return {k: v for k, v in by_column(texts).items() if k not in others}
+
+    marks = args.separator
+    is_for_all = len(marks) == 1 and '=' not in marks[0][1:]
+    kinds, encoders = own(args.kinds), own(args.encoders)
+    for name in encoders.keys() & set(features):
+        cells, hints = Table(rows)[name], Hints(kinds.get(name))
+        column = EncodedColumn.through(encoders[name], cells, hints)
+        if isinstance(column, Image):
+            rows[name] = images_beside(path, rows[name])
+    return {
+        'separator': marks[0] if is_for_all else own(marks),
+        'kinds': kinds,
+        'encoders': encoders,
+        'formats': own(args.formats),
+    }
 
 
 def _typed_labels(column: Any) -> Any:

@@ -83,11 +83,14 @@ def read_batches(
 
 
 def read_table(
-    path: Path, required: Collection[str], encoding: str
+    path: Path,
+    required: Collection[str],
+    encoding: str,
+    optional: Collection[str] = (),
 ) -> 'pd.DataFrame':
     import pandas as pd
 
-    batches = read_batches(path, required, encoding, clean=True)
+    batches = read_batches(path, required, encoding, optional, clean=True)
     return pd.concat(batches, ignore_index=True)
 
 

@@ -78,9 +78,38 @@ def from_version_1(
 
 
 def from_version_2(header: dict[str, Any]) -> dict[str, Any]:
-    """An embedder's own recipe keeps its meaning under today's defaults."""
-    recipe = header['params']['recipe']
+    # An embedder's own recipe keeps its meaning under today's defaults.
+    recipe, network = header['params']['recipe'], header['network']
     if header['kind'] == 'embedder' and isinstance(recipe, dict):
         recipe['shared_encoder'] = not (recipe['alpha'] or recipe['beta'])
         recipe['num_neighbors'] = 0
+    if header['kind'] == 'link predictor':
+        network['views'] = network.pop('rankers')
+        for view in network['views'].values():
+            view['tensors']['voting'] = torch.ones(len(network['embeddings']))
+            ranker = _named_ranker(view.pop('weights'), view['node_type'])
+            view['rankers'] = [ranker]
     return header
+
+
+def _named_ranker(mlp: dict[str, Tensor], far: str | None) -> dict[str, Any]:
+    """Format 2 had these signals in this order, and its prior in the code."""
+    spaces = 'features', 'embedding', 'relations'
+    votes = 'broad', 'narrow', 'nearest', 'shared'
+    signals = [
+        *(f'{space}: similarity' for space in spaces),
+        *(f'{space}: {vote} vote' for space in spaces for vote in votes),
+        *(f'{space}: best similarity' for space in spaces),
+        *('linker similarity', 'own similarity', 'degree'),
+    ]
+    prior = {'features: similarity': 2.0, 'relations: similarity': 2.0}
+    if far is not None:
+        prior = {f'{space}: narrow vote': 1.0 for space in spaces}
+        prior['linker similarity'] = 4.0
+    weights = {f'mlp.{key}': value for key, value in mlp.items()} | {
+        'linear.weight': torch.tensor([[prior.get(x, 0.0) for x in signals]]),
+        'linear.bias': torch.zeros(1),
+        'mean': torch.zeros(len(signals)),
+        'scale': torch.ones(len(signals)),
+    }
+    return {'signals': signals, 'weights': weights, 'gives_shares': True}

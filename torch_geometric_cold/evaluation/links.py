@@ -1,7 +1,8 @@
 """Scores for ranked links, and a report beside the simple rules."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -15,7 +16,8 @@ from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.arrays import to_numpy, to_scipy
 from torch_geometric_cold.data.graph import as_graph
 from torch_geometric_cold.data.nodes import AnyData
-from torch_geometric_cold.estimators.link_predictor.candidates import RELATED
+from torch_geometric_cold.estimators.link_predictor.log import RELATED
+from torch_geometric_cold.estimators.link_predictor.replay import HALF_LIVES
 from torch_geometric_cold.utils import blocks
 
 from .learned_rows import unseen_nodes
@@ -93,28 +95,13 @@ class LinkProblem:
     ) -> None:
         self.graph = graph = model._as_fitted(data)
         self.view = model.resolve_view(view)
-        ranker = model.network_.rankers[self.view]
-        self.direct = ranker.node_type is None
-        self.candidates = to_numpy(ranker.data.positions)
-        paths = as_graph(whole, model.node_type_).paths
-        if self.view == RELATED and any(
-            len(path) > 1 for path in paths.values()
-        ):
-            raise ValueError(f"Pass the 'view' to score, one of {list(paths)}")
-        links: Any = sum(
-            sp.csr_array(
-                (
-                    np.ones(len(e.source)),
-                    (to_numpy(e.source), to_numpy(e.target)),
-                ),
-                e.size,
-            )
-            for name, path in paths.items()
-            if self.view in (name, RELATED)
-            for e in [path[0].edges]
-        )
-        links = sp.csr_array(links + links.T if self.direct else links)
-        self.links = (links[:, self.candidates] != 0).astype(np.float32)
+        history = model.network_.history(self.view)
+        self.direct = history.is_direct
+        # A far node without a link may not have been there before the cut.
+        there = to_numpy((history.degree > 0) | self.direct)
+        positions = model.network_.views[self.view].data.positions
+        self.candidates = to_numpy(positions)[there]
+        self.links = self._links(as_graph(whole, model.node_type_))
 
         cold, val = graph.cpu_mask('cold_mask'), graph.cpu_mask('val_mask')
         linked = torch.from_numpy(self.links.sum(1) > 0)
@@ -151,10 +138,39 @@ class LinkProblem:
         self.features = normalize(
             side_by_side(parts, 'tfidf').astype(np.float32)
         )
-        self.bank, self.warm_links = (
-            self.features[self.warm],
-            self.links[self.warm],
+        self.bank = self.features[self.warm]
+        # From `data`, since a split by time has cut links of warm nodes too.
+        self.warm_links = self._links(graph)[self.warm]
+        self.ages = None
+        if history.age is not None:
+            age = history.links.with_value(history.age + 1)
+            self.ages = sp.csr_array(to_scipy(age))[:, there]
+
+    def _links(self, graph: Graph) -> Any:
+        paths = graph.paths
+        if self.view == RELATED and any(path[1:] for path in paths.values()):
+            raise ValueError(f"Pass the 'view' to score, one of {list(paths)}")
+        links: Any = sum(
+            sp.csr_array(
+                (
+                    to_numpy(e.weight_or_ones()),
+                    (to_numpy(e.source), to_numpy(e.target)),
+                ),
+                e.size,
+            )
+            for name, path in paths.items()
+            if self.view in (name, RELATED)
+            for e in [path[0].edges]
         )
+        links = sp.csr_array(links + links.T if self.direct else links)
+        return (links[:, self.candidates] != 0).astype(np.float32)
+
+    def decayed(self, half_life: float) -> Any:
+        """The warm nodes' links, under a share of them as the half-life."""
+        assert self.ages is not None
+        out = self.ages.copy()
+        out.data = 0.5 ** (out.data / (half_life * out.nnz))
+        return out
 
     def score(
         self,
@@ -172,6 +188,17 @@ class LinkProblem:
         ]
         return ranking_scores(torch.cat(ranking), self.links[nodes], k)
 
+    def ranking(self, model: Any, depth: int) -> np.ndarray:
+        """The model's first candidates for the test nodes."""
+        found = model.predict(
+            self.graph,
+            depth,
+            self.view,
+            candidates=torch.from_numpy(self.candidates),
+            index=torch.from_numpy(self.test),
+        )[0]
+        return np.searchsorted(self.candidates, to_numpy(found))
+
     def cosine(self, nodes: np.ndarray) -> np.ndarray:
         return safe_sparse_dot(
             self.features[nodes], self.bank.T, dense_output=True
@@ -181,8 +208,16 @@ class LinkProblem:
         degree = self.warm_links.sum(0)
         found: dict[bytes, Any] = {}
 
+        def best(scorers: Iterable[Any], figure: str) -> Any:
+            return max(
+                scorers, key=lambda x: self.score(x, self.val, k)[figure]
+            )
+
+        def popularity(links: Any, nodes: np.ndarray) -> np.ndarray:
+            return np.tile(links.sum(0), (len(nodes), 1))
+
         def vote(
-            count: int, power: int, own: int
+            links: Any, count: int, power: int, own: int
         ) -> Callable[[np.ndarray], np.ndarray]:
             def scorer(nodes: np.ndarray) -> np.ndarray:
                 if nodes.tobytes() not in found:
@@ -198,24 +233,25 @@ class LinkProblem:
                     (weight.ravel(), voter.ravel(), ptr),
                     (len(nodes), len(self.warm)),
                 )
-                votes = ballots @ self.warm_links
+                votes = ballots @ links
                 return (
                     votes + own * ballots if own else votes
                 ).toarray() + 1e-9 * degree
 
             return scorer
 
-        rules = {
-            'highest degree': lambda nodes: np.tile(degree, (len(nodes), 1)),
-            'look-alike vote': max(
-                (
-                    vote(*setting)
-                    for setting in VOTES
-                    if self.direct or not setting[2]
-                ),
-                key=lambda scorer: self.score(scorer, self.val, k)['recall'],
-            ),
-        }
+        rules: Any = {'highest degree': partial(popularity, self.warm_links)}
+        voted = [self.warm_links]
+        if self.ages is not None:
+            rules['recent popularity'] = recent = best(
+                (partial(popularity, self.decayed(x)) for x in HALF_LIVES),
+                'ndcg',
+            )
+            voted += recent.args
+        settings = [x for x in VOTES if self.direct or not x[2]]
+        rules['look-alike vote'] = best(
+            (vote(links, *x) for links, x in product(voted, settings)), 'recall'
+        )
         if self.direct:
             return {'cosine on features': self.cosine, **rules}
         profiles = normalize(self.warm_links.T @ self.bank)
@@ -235,7 +271,8 @@ def link_report(
     view: Any = None,
 ) -> LinkReport:
     """Ranks all candidates for the cold test nodes, by a link predictor and by
-    three simple rules. The vote is tuned on the cold validation nodes.
+    simple rules, which are tuned on the cold validation nodes. Recent
+    popularity is among them if the edges have times.
 
     Args:
         model: A :class:`~torch_geometric_cold.ColdStartLinkPredictor` that was
@@ -249,16 +286,8 @@ def link_report(
     problem = LinkProblem(model, data, whole, view)
     test, candidates = problem.test, problem.candidates
     depth = min(max(DEPTH, k), len(candidates))
-    ranking = to_numpy(
-        model.predict(problem.graph, depth, view, index=torch.from_numpy(test))[
-            0
-        ]
-    )
-    scores = {
-        'model': ranking_scores(
-            np.searchsorted(candidates, ranking), problem.links[test], k
-        )
-    }
+    ranking = problem.ranking(model, depth)
+    scores = {'model': ranking_scores(ranking, problem.links[test], k)}
     scores |= {
         name: problem.score(rule, test, k)
         for name, rule in problem.rules(k).items()

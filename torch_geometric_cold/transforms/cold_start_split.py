@@ -1,4 +1,5 @@
 from numbers import Integral
+from typing import Any, NamedTuple
 
 import torch
 from torch import Generator, Tensor
@@ -9,6 +10,7 @@ from torch_geometric_cold.data.arrays import as_tensor
 from torch_geometric_cold.data.edges import (
     edge_stores,
     end_types,
+    read_edge_times,
     read_edges,
     write_edges,
 )
@@ -42,7 +44,9 @@ class ColdStartSplit(GraphTransform):
         seed: Fixes the draw. Without it, :func:`torch.manual_seed` does.
         time_attr: Holds out the nodes that are newest by this attribute, the
             very newest for testing. Ties are broken at random, and NaN
-            counts as old.
+            counts as old. Edges that have it too, or have it with ``edge_`` in
+            front, are removed from the first held-out node's time on. Nodes
+            without it take the time of their first edge.
         from_masks: Holds out the nodes of the graph's own :obj:`val_mask`,
             :obj:`test_mask` and :obj:`cold_mask` instead.
         node_type: The target node type, where it cannot be told.
@@ -85,35 +89,40 @@ class ColdStartSplit(GraphTransform):
                 f"it: the cold nodes have already leaked to their neighbours"
             )
         generator = make_generator(self.seed)
+        name = self.time_attr
+        # Read all before writing any: node counts may rest on the edges.
+        relations = [
+            _Relation.read(graph, store, name)
+            for store in edge_stores(graph.data)
+        ]
+        time = None if name is None else _node_times(graph, name, relations)
         masks = (
             self._own_masks(graph)
             if self.from_masks
-            else self._draw_masks(graph, generator)
+            else self._draw_masks(graph, time, generator)
         )
+        cold = masks['cold_mask']
+        cut = None
+        if time is not None and bool(cold.any()):
+            cut = _checked_cut(time[cold].min().item(), relations)
         labelled = graph.labelled_mask
         labelled = labelled if bool(labelled.any()) else ~labelled
-        for name in ('train_mask', 'val_mask', 'test_mask'):
-            masks[name] = masks[name] & labelled
+        for part in ('train_mask', 'val_mask', 'test_mask'):
+            masks[part] = masks[part] & labelled
         if self.num_labeled is not None:
             nodes = masks['train_mask'].nonzero()[:, 0]
             order = torch.randperm(len(nodes), generator=generator)
             count = _count(self.num_labeled, graph.num_nodes)
             masks['train_mask'][nodes[order[count:]]] = False
 
-        # Read all before writing any: node counts may rest on the edges.
-        relations = [
-            (store, read_edges(graph.data, store))
-            for store in edge_stores(graph.data)
-            if graph.node_type in end_types(store)
-        ]
-        for store, edges in relations:
-            step = Step(
-                edges, *(end == graph.node_type for end in end_types(store))
-            )
-            kept = nonzero_positions(
-                touching(step, masks['cold_mask']).logical_not_()
-            )
-            write_edges(graph.data, store, edges.select(kept), kept)
+        for store, step, edge_time in relations:
+            dropped = touching(step, cold)
+            if edge_time is not None and cut is not None:
+                dropped |= edge_time.to(dropped.device) >= cut
+            elif not (step.leaves_target or step.enters_target):
+                continue
+            kept = nonzero_positions(dropped.logical_not_())
+            write_edges(graph.data, store, step.edges.select(kept), kept)
 
         device = next(
             (
@@ -129,7 +138,7 @@ class ColdStartSplit(GraphTransform):
         )
 
     def _draw_masks(
-        self, graph: Graph, generator: Generator
+        self, graph: Graph, time: Tensor | None, generator: Generator
     ) -> dict[str, Tensor]:
         total = graph.num_nodes
         num_val = _count(self.num_val, total)
@@ -141,8 +150,7 @@ class ColdStartSplit(GraphTransform):
             )
         # Narrow ids stay in the cache while they are shuffled.
         order = torch.randperm(total, generator=generator, dtype=torch.int32)
-        if self.time_attr is not None:
-            time = self._read_time(graph, self.time_attr)
+        if time is not None:
             order = order[~time[order].isnan()]
             order = order[time[order].argsort(descending=True, stable=True)]
             if len(order) < num_val + num_test:
@@ -159,21 +167,6 @@ class ColdStartSplit(GraphTransform):
             'test_mask': test,
             'cold_mask': val | test,
         }
-
-    @staticmethod
-    def _read_time(graph: Graph, name: str) -> Tensor:
-        if name not in graph.store:
-            raise ValueError(
-                f"The target nodes have no attribute '{name}' "
-                f"(found {list(graph.store)}). 'from_table' names it 'time'"
-            )
-        time = as_tensor(graph.store[name], name).cpu()
-        if time.shape not in ((graph.num_nodes,), (graph.num_nodes, 1)):
-            raise ValueError(
-                f"'{name}' must have shape [{graph.num_nodes}] "
-                f"(got {list(time.shape)})"
-            )
-        return time.flatten()
 
     @staticmethod
     def _own_masks(graph: Graph) -> dict[str, Tensor]:
@@ -198,6 +191,61 @@ class ColdStartSplit(GraphTransform):
             'test_mask': test,
             'cold_mask': cold,
         }
+
+
+class _Relation(NamedTuple):
+    store: Any
+    step: Step
+    time: Tensor | None
+
+    @classmethod
+    def read(cls, graph: Graph, store: Any, name: str | None) -> '_Relation':
+        ends = (end == graph.node_type for end in end_types(store))
+        step = Step(read_edges(graph.data, store), *ends)
+        time = None if name is None else read_edge_times(store, name)
+        return cls(store, step, time)
+
+
+def _node_times(graph: Graph, name: str, relations: list[_Relation]) -> Tensor:
+    """The target nodes' own times, or those of their first edges."""
+    count, own = graph.num_nodes, graph.store.get(name)
+    timed = [
+        (end.cpu(), time.cpu())
+        for _, (edges, *is_target), time in relations
+        for end, is_end in zip(edges[:2], is_target, strict=True)
+        if is_end and time is not None
+    ]
+    # A flat graph has one store for its nodes and its edges.
+    if own is not None and not (
+        timed and len(own) != count and not graph.node_type
+    ):
+        own = as_tensor(own, name).cpu()
+        if own.shape not in ((count,), (count, 1)):
+            raise ValueError(
+                f"'{name}' must have shape [{count}] (got {list(own.shape)})"
+            )
+        return own.flatten()
+    if not timed:
+        raise ValueError(
+            f"The target nodes and their edges have no attribute '{name}' "
+            f"(found {list(graph.store)}). 'from_table' and 'from_tables' "
+            f"name it 'time'"
+        )
+    nodes, times = map(torch.cat, zip(*timed, strict=True))
+    first = torch.full((count,), torch.nan, dtype=torch.float64)
+    first.scatter_reduce_(0, nodes, times.double(), 'amin', include_self=False)
+    return first.where(first > -torch.inf, torch.nan)
+
+
+def _checked_cut(cut: float, relations: list[_Relation]) -> float:
+    times = [x.time for x in relations if x.time is not None and len(x.time)]
+    if times and (first := min(time.min().item() for time in times)) >= cut:
+        raise ValueError(
+            f"No edge is older than the held-out nodes: the edges' times start "
+            f"at {first}, and the cut is at {cut}. Give nodes and edges times "
+            f"on one scale, or drop the nodes' to go by their first edges"
+        )
+    return cut
 
 
 def _count(size: float, total: int) -> int:

@@ -1,89 +1,117 @@
-"""For each view, whom the warm nodes link to."""
+"""What a model keeps of one view."""
 
+import warnings
+from collections.abc import Iterable, Mapping
+from numbers import Integral
 from typing import Any
 
 import torch
-from torch import Generator, Tensor
+from torch import Tensor
+from torch_geometric.utils import index_to_mask
 
-from torch_geometric_cold.data import Graph
-from torch_geometric_cold.data.subgraph import Subgraph
-from torch_geometric_cold.ops import (
-    Edges,
-    SparseMatrix,
-    summed_entries,
-    symmetrize,
-)
-from torch_geometric_cold.utils import fork_generator
+from torch_geometric_cold.data.tables.edges import IdLocator
+from torch_geometric_cold.utils.buffers import Buffers
 
-#: The view of rows that are related in any way.
-RELATED = 'related'
-#: Which is drawn by this many random walks from each node in each view, and by
-#: fewer once that would make more than `MAX_WALKS`.
-WALKS, MAX_WALKS = 16, 2**23
+from .history import History
+from .ranker import Ranker
 
 
-def read_candidates(
-    warm: Subgraph, generator: Generator
-) -> dict[str, dict[str, Any]]:
-    """Returns each view's ``links`` from warm nodes to candidates, the
-    candidates' ``positions`` in the graph, and their ``node_type`` unless they
-    are the warm nodes themselves.
+class Candidates(torch.nn.Module):
+    """A view's candidates, the links to them, and their rankers.
+
+    Args:
+        tensors: Those of a :class:`History`, the candidates' ``positions`` in
+            the graph, and the ``key_weights``.
+        node_type: The candidates' type, unless they are the warm nodes.
+        ids: Their ids, if they have any.
+        rankers: One for queries without known links, and perhaps one for the
+            others.
     """
-    out, nodes = {}, warm.nodes.cpu()
-    for name in warm.views:
-        path = warm.path(name)
-        edges = path[0].edges.to(torch.device('cpu'))
-        if edges.weight is not None:
-            edges = edges.select(edges.weight.nonzero()[:, 0])
-        if len(path) == 1:
-            out[name] = _direct(edges, nodes)
-        elif len(edges.target) > 0 and (far := _far_type(warm.graph, name)):
-            # What only cold nodes link to must leave no trace.
-            positions, target = edges.target.unique(return_inverse=True)
-            out[name] = {
-                'links': _links(
-                    edges.source, target, (len(nodes), len(positions))
-                ),
-                'positions': positions,
-                'node_type': far,
-            }
-    if len(out) != 1 or next(iter(out.values()))['node_type'] is not None:
-        count = min(max(MAX_WALKS // (len(nodes) * len(warm.views)), 1), WALKS)
-        start = torch.arange(len(nodes), device=warm.device).repeat(count)
-        walker = fork_generator(generator, warm.device)
-        ends = torch.cat(
-            [view.step(start, walker) for view in warm.views.values()]
-        )
-        edges = Edges(
-            start.repeat(len(warm.views)).cpu(),
-            ends.cpu(),
-            None,
-            (len(nodes),) * 2,
-        )
-        out[RELATED] = _direct(edges, nodes)
-    return out
 
+    def __init__(
+        self,
+        tensors: dict[str, Tensor],
+        node_type: str | None,
+        ids: list[Any] | None,
+        rankers: list[dict[str, Any]],
+    ) -> None:
+        super().__init__()
+        self.data, self.node_type, self.ids = Buffers(**tensors), node_type, ids
+        self.rankers: Any = torch.nn.ModuleList(Ranker(**x) for x in rankers)
+        self._history: History | None = None
+        self._locator: IdLocator | None = None
 
-def _far_type(graph: Graph, view: str) -> str | None:
-    """Where a view's one edge type leads. A metapath has no such type."""
-    for edge_type in graph.data.edge_types:
-        if '__'.join(edge_type) == view:
-            return edge_type[-1 if edge_type[0] == graph.node_type else 0]
-    return None
+    def __len__(self) -> int:
+        return len(self.data.positions)
 
+    def config(self) -> dict[str, Any]:
+        return {
+            'tensors': self.data.tensors(),
+            'node_type': self.node_type,
+            'ids': self.ids,
+            'rankers': [ranker.config() for ranker in self.rankers],
+        }
 
-def _direct(edges: Edges, nodes: Tensor) -> dict[str, Any]:
-    edges = symmetrize(
-        edges.select((edges.source != edges.target).nonzero()[:, 0])
-    )
-    return {
-        'links': _links(*edges[:2], edges.size),
-        'positions': nodes,
-        'node_type': None,
-    }
+    def history(self, embeddings: Tensor) -> History:
+        if self._history is None or self._history.embeddings is not embeddings:
+            self._history = History.of(
+                dict(self.data.named_buffers()), embeddings, not self.node_type
+            )
+        return self._history
 
+    def logits(self, signals: Mapping[str, Tensor]) -> Tensor:
+        has_links = signals['known links'] > 0
+        if not self.rankers[1:] or not bool(has_links.any()):
+            return self.rankers[0].score(signals)
+        first, second = (ranker.score(signals) for ranker in self.rankers)
+        return second.where(has_links, first)
 
-def _links(
-    source: Tensor, target: Tensor, size: tuple[int, int]
-) -> SparseMatrix:
-    return summed_entries(source, target, torch.ones(len(source)), size)
+    def locate(self, value: Any) -> int:
+        """Returns the candidate that has an id, or -1."""
+        self._locator = self._locator or IdLocator(self.ids or [])
+        return self._locator(value)
+
+    def at(self, positions: Tensor) -> Tensor:
+        """Returns the candidate at each position in the graph, or -1."""
+        own = self.data.positions.cpu()
+        place = torch.searchsorted(own, positions)
+        return place.where(torch.isin(positions, own), -1)
+
+    def mask(self, given: Any) -> Tensor:
+        """Reads the :obj:`candidates` of :meth:`predict`."""
+        if isinstance(given, Tensor):
+            given = torch.atleast_1d(given).cpu()
+        elif isinstance(given, str | bytes) or not isinstance(given, Iterable):
+            given = [given]
+        if getattr(given, 'ndim', 1) != 1:
+            raise ValueError("'candidates' must be one list, for all queries")
+        names = given.tolist() if hasattr(given, 'tolist') else list(given)
+        if names and all(isinstance(name, bool) for name in names):
+            if not isinstance(given, Tensor) and self.ids is not None:
+                raise ValueError("'candidates' takes ids, or a tensor's mask")
+            found = self.at(torch.tensor(names).nonzero()[:, 0])
+            found = found[found >= 0]
+        elif self.ids is None or isinstance(given, Tensor):
+            if not all(isinstance(name, Integral) for name in names):
+                raise ValueError(
+                    "'candidates' must be integer positions, unless they are "
+                    "the ids of nodes that have a 'node_id'"
+                )
+            found = self.at(torch.tensor(names, dtype=torch.long))
+        else:
+            found = torch.tensor(
+                list(map(self.locate, names)), dtype=torch.long
+            )
+        if not bool((found >= 0).any()):
+            raise ValueError(
+                f"The model knows none of the 'candidates' {names[:5]}. They "
+                f"are ids, or a tensor of positions in the fitted graph"
+            )
+        if unknown := [names[i] for i in (found < 0).nonzero()[:, 0]]:
+            warnings.warn(
+                f"{len(unknown):,} 'candidates' were not in the fit and cannot "
+                f"be ranked, such as {unknown[:5]}",
+                stacklevel=1,
+            )
+        device = self.data.positions.device
+        return index_to_mask(found[found >= 0], len(self)).to(device)

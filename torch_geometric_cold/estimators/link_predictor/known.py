@@ -1,6 +1,6 @@
 """The links that a query already has, and the warm nodes that share them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -8,30 +8,26 @@ from torch import Tensor
 from torch_geometric_cold.data import Graph
 from torch_geometric_cold.data.nodes import node_ids
 from torch_geometric_cold.data.tables.edges import KnownLinks
-from torch_geometric_cold.ops import (
-    SparseMatrix,
-    link_means,
-    summed_entries,
-    symmetrize,
-    to_dense,
-)
+from torch_geometric_cold.ops import SparseMatrix, summed_entries, symmetrize
 
-from .ranker import Ranker
+from .candidates import Candidates
+from .history import History
+from .search import add_product
 
 
 def from_rows(
-    links: Mapping[str, KnownLinks], rankers: Mapping[str, Ranker], count: int
+    links: Mapping[str, KnownLinks], views: Mapping[str, Candidates], count: int
 ) -> dict[str, SparseMatrix]:
     """Returns, for each view, the rows' links to its candidates."""
     out = {}
     for name, known in links.items():
-        edges = known.edges(count, rankers[name].locate, len(rankers[name]))
-        out[name] = _matrix(*edges[:2], count, rankers[name])
+        edges = known.edges(count, views[name].locate, len(views[name]))
+        out[name] = _matrix(*edges[:2], count, views[name])
     return out
 
 
 def from_graph(
-    graph: Graph | None, rankers: Mapping[str, Ranker]
+    graph: Graph | None, views: Mapping[str, Candidates]
 ) -> dict[str, SparseMatrix]:
     """The same for a graph's nodes. Candidates are found by their ids, or else
     must have their positions in the fitted graph.
@@ -39,47 +35,56 @@ def from_graph(
     if graph is None:
         raise ValueError("'use_edges=True' needs a graph, not features alone")
     out = {}
-    for name in rankers.keys() & graph.paths.keys():
-        ranker = rankers[name]
+    for name in views.keys() & graph.paths.keys():
+        view = views[name]
         edges = graph.paths[name][0].edges.to(torch.device('cpu'))
         if edges.weight is not None:
             edges = edges.select(edges.weight.nonzero()[:, 0])
         store = graph.store
-        if ranker.node_type is None:
+        if view.node_type is None:
             edges = symmetrize(edges)
         else:
-            store = graph.data[ranker.node_type]
+            store = graph.data[view.node_type]
         far, target = edges.target.unique(return_inverse=True)
-        if ranker.ids is not None and (ids := node_ids(store)) is not None:
-            found = [ranker.locate(ids[i]) for i in far.tolist()]
+        if view.ids is not None and (ids := node_ids(store)) is not None:
+            found = [view.locate(ids[i]) for i in far.tolist()]
             place = torch.tensor(found, dtype=torch.long)
         else:
-            positions = ranker.data.positions.cpu()
-            place = torch.searchsorted(positions, far)
-            place[~torch.isin(far, positions)] = -1
-        out[name] = _matrix(
-            edges.source, place[target], graph.num_nodes, ranker
-        )
+            place = view.at(far)
+        out[name] = _matrix(edges.source, place[target], graph.num_nodes, view)
     return dict(sorted(out.items()))
 
 
 def _matrix(
-    row: Tensor, col: Tensor, count: int, ranker: Ranker
+    row: Tensor, col: Tensor, count: int, view: Candidates
 ) -> SparseMatrix:
-    row, col = (x[col >= 0].to(ranker.data.col.device) for x in (row, col))
+    row, col = (x[col >= 0].to(view.data.col.device) for x in (row, col))
     ones = torch.ones(len(col), device=col.device)
-    return summed_entries(row, col, ones, (count, len(ranker)))
+    links = summed_entries(row, col, ones, (count, len(view)))
+    return links.with_value(ones[: len(links.col)])  # A repeat counts once.
 
 
-def overlap(known: SparseMatrix, ranker: Ranker) -> Tensor:
+def joined(
+    parts: Sequence[SparseMatrix], count: int, view: Candidates
+) -> SparseMatrix:
+    """Returns the links to a view's candidates that any of the parts has."""
+    none = view.data.col[:0]
+    row = torch.cat([none, *(x.row for x in parts)])
+    return _matrix(row, torch.cat([none, *(x.col for x in parts)]), count, view)
+
+
+def overlap(known: SparseMatrix, history: History) -> tuple[Tensor, Tensor]:
     """Returns the cosines between the queries' and the warm nodes' links,
-    ``[n, N]``, in which a popular candidate counts less.
+    ``[n, N]``, in which a popular candidate counts less, and the mask of the
+    warm nodes that have no other links.
     """
-    count = len(ranker.links)
-    rarity = (count / ranker.derived.degree[known.col].clamp(min=1)).log1p()
-    known, size = known.with_value(rarity), known.ptr.diff()[:, None]
-    shared = size * to_dense(link_means(known, ranker.voters))
-    if ranker.node_type is None:  # A neighbour's neighbours are likely too.
+    count, sizes = len(history.links), history.links.ptr.diff()
+    rarity = (count / history.degree[known.col].clamp(min=1)).log1p()
+    rarity /= (known.sum_rows(rarity) / known.ptr.diff())[known.row]
+    shared, common = rarity.new_zeros(2, len(known), count)
+    add_product(shared, known.with_value(rarity), history.linkers)
+    add_product(common, known, history.linkers)
+    if history.is_direct:  # A neighbour's neighbours are likely too.
         shared[known.row, known.col] += 1
-    sizes = size * ranker.data.ptr.diff()
-    return (shared * sizes.clamp(min=1).rsqrt()).clamp(max=1)
+    scale = (known.ptr.diff()[:, None] * sizes).clamp(min=1).rsqrt()
+    return (shared * scale).clamp(max=1), common == sizes.clamp(min=1)

@@ -1,4 +1,4 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -10,15 +10,16 @@ from torch_geometric_cold.features import FeatureEncoder
 from torch_geometric_cold.features.rows import Rows
 from torch_geometric_cold.nn import CoCoMG
 from torch_geometric_cold.ops import BlockMatrix, SparseMatrix
-from torch_geometric_cold.utils import uneven_blocks
+from torch_geometric_cold.utils import blocks, uneven_blocks
 
-from .candidates import RELATED
+from .candidates import Candidates
+from .history import History
 from .known import overlap
-from .ranker import LookAlikes, Ranker, Shortlist
 from .search import MAX_ENTRIES, FeatureIndex, dot_all
+from .signals import LookAlikes, Queries, Shortlist, shortlist
 
-#: What a view's shared links weigh in a likeness, beside the features.
-LINK_WEIGHT = 3.0
+#: A batch of queries holds this many similarities, and at most this many rows.
+SEARCH_ELEMENTS, SEARCH_ROWS = 2**23, 128
 
 
 class LinkNetwork(Network):
@@ -43,7 +44,7 @@ class LinkNetwork(Network):
         shortlist_size: int,
         indexes: Sequence[Any] = (),
         embeddings: Tensor | None = None,
-        rankers: Mapping[str, dict[str, Any]] | None = None,
+        views: Mapping[str, dict[str, Any]] | None = None,
     ) -> None:
         super().__init__(encoders, arguments)
         self.look_alikes, self.shortlist_size = look_alikes, shortlist_size
@@ -53,14 +54,14 @@ class LinkNetwork(Network):
         )
         self.indexes: Any = torch.nn.ModuleList(map(FeatureIndex, indexes))
         self.register_buffer('embeddings', embeddings)
-        self.rankers: dict[str, Ranker] = {}
-        self._rankers = torch.nn.ModuleList()
-        for name, state in (rankers or {}).items():
-            self.add_ranker(name, Ranker(**state))
+        self.views: dict[str, Candidates] = {}
+        self._views = torch.nn.ModuleList()  # Names may hold dots.
+        for name, state in (views or {}).items():
+            self.add_view(name, Candidates(**state))
 
-    def add_ranker(self, name: str, ranker: Ranker) -> None:
-        self.rankers[name] = ranker
-        self._rankers.append(ranker)
+    def add_view(self, name: str, view: Candidates) -> None:
+        self.views[name] = view
+        self._views.append(view)
 
     def config(self) -> dict[str, Any]:
         return super().config() | {
@@ -68,9 +69,7 @@ class LinkNetwork(Network):
             'shortlist_size': self.shortlist_size,
             'indexes': [index.config() for index in self.indexes],
             'embeddings': self.embeddings,
-            'rankers': {
-                name: ranker.config() for name, ranker in self.rankers.items()
-            },
+            'views': {name: x.config() for name, x in self.views.items()},
         }
 
     def forward(self, rows: Rows) -> Tensor:
@@ -78,62 +77,65 @@ class LinkNetwork(Network):
             BlockMatrix.join(rows.features[: self.num_features])
         )
 
+    def batches(self, history: History, count: int) -> Iterator[slice]:
+        """Cuts queries into as many as can be searched at once."""
+        width = max(len(self.embeddings), len(history))
+        return blocks(count, 1, min(SEARCH_ELEMENTS // width, SEARCH_ROWS))
+
     def search(
         self,
         rows: Rows,
+        history: History,
+        known: SparseMatrix,
+        related: Mapping[str, SparseMatrix] | None = None,
         selves: Tensor | None = None,
-        known: Mapping[str, SparseMatrix] | None = None,
-    ) -> tuple[Tensor, list[LookAlikes]]:
-        """Returns the queries' embeddings and each space's look-alikes.
+    ) -> Queries:
+        """Finds the queries' look-alikes for one view.
 
         Args:
-            known: The queries' links in some views.
+            known: Their links to its candidates.
+            related: For the related view, their links in the others.
+            selves: Their own numbers, if they are warm nodes.
         """
         query, count = self(rows), len(self.embeddings)
         features = BlockMatrix.join(rows.features[: self.num_features])
-        tables = [
-            self.indexes[0](features, count),
-            dot_all(query, self.embeddings),
-        ]
-        if known:
-            shared = sum(overlap(x, self.rankers[v]) for v, x in known.items())
-            views = sum(x.ptr.diff()[:, None] > 0 for x in known.values())
-            tables = [
-                (x + LINK_WEIGHT * shared) / (1 + LINK_WEIGHT * views)
-                for x in tables
-            ]
-        if relations := rows.features[self.num_features :]:
-            tables.append(self.indexes[1](BlockMatrix.join(relations), count))
-        if selves is not None:
-            for table in tables:
-                table.scatter_(1, selves[:, None], -1.0)
-        size = min(self.look_alikes, count)
-        return query, [LookAlikes(*table.topk(size)) for table in tables]
+        tables = {
+            'features': self.indexes[0](features, count),
+            'embedding': dot_all(query, self.embeddings),
+        }
+        silent = ~history.voting
+        if related is not None:
+            found = [overlap(x, self.history(v))[0] for v, x in related.items()]
+            if relations := rows.features[self.num_features :]:
+                found += [self.indexes[1](BlockMatrix.join(relations), count)]
+            if found:
+                tables['relations'] = torch.stack(found).amax(0)
+        elif len(known.col) > 0:
+            tables['links'], spent = overlap(known, history)
+            # Such as the query itself, if it was in the fit.
+            silent = silent if history.is_direct else silent | spent
+        has_silent, spaces = bool(silent.any()), {}
+        for name, table in tables.items():
+            # A query without links must fare as in a batch that has none.
+            least = 0.0 if name == 'links' else -1.0
+            if has_silent:
+                table.masked_fill_(silent, least)
+            if selves is not None:
+                table.scatter_(1, selves[:, None], least)
+            spaces[name] = LookAlikes(*table.topk(min(self.look_alikes, count)))
+        return Queries(query, spaces, known, known)
 
-    def shortlist(
-        self,
-        view: str,
-        query: Tensor,
-        spaces: list[LookAlikes],
-        k: int = 0,
-        selves: Tensor | None = None,
-    ) -> Shortlist:
-        """Returns at least :obj:`k` candidates for each query. The first
-        :obj:`shortlist_size` are the same for any :obj:`k`.
-        """
-        ranker, size = self.rankers[view], max(self.shortlist_size, k)
-        spaces = spaces if view == RELATED else spaces[:2]
-        ptr = ranker.data.ptr
-        votes: Any = size + sum(
-            (ptr[nodes + 1] - ptr[nodes]).sum(1) for _, nodes in spaces
+    def shortlists(
+        self, history: History, queries: Queries, k: int, allowed: Tensor | None
+    ) -> Iterator[Shortlist]:
+        """Takes a few queries at a time, since a hub has many votes."""
+        ptr, size = history.links.ptr, self.shortlist_size
+        votes: Any = max(size, k) + sum(
+            (ptr[nodes + 1] - ptr[nodes]).sum(1)
+            for _, nodes in queries.spaces.values()
         )
-        return Shortlist.join(
-            ranker.shortlist(
-                [LookAlikes(*(x[part] for x in space)) for space in spaces],
-                query[part],
-                self.embeddings,
-                size,
-                None if selves is None else selves[part],
-            )
-            for part in uneven_blocks(votes, MAX_ENTRIES)
-        )
+        for part in uneven_blocks(votes, MAX_ENTRIES):
+            yield shortlist(history, queries.part(part), size, k, allowed)
+
+    def history(self, view: str) -> History:
+        return self.views[view].history(self.embeddings)

@@ -10,7 +10,6 @@ from torch_geometric_cold.training.loop import Batch, Objective
 from torch_geometric_cold.utils import hide_modalities
 
 from .network import LinkNetwork
-from .ranker import Ranker, Shortlist
 from .recipe import LinkRecipe
 
 
@@ -57,22 +56,4 @@ class QueryObjective(Objective):
             'contrast': F.cross_entropy(
                 scores, torch.arange(len(left), device=left.device)
             )
-        }
-
-
-class RankerObjective(Objective):
-    """A softmax over each held-out node's shortlist."""
-
-    def __init__(self, ranker: Ranker, shortlist: Shortlist) -> None:
-        super().__init__()
-        self.network, self.shortlist = ranker, shortlist
-        self.nodes = shortlist.linked.any(1).nonzero()[:, 0]
-
-    def forward(self, batch: Batch) -> dict[str, Tensor]:
-        _, signals, valid, linked = (
-            x.index_select(0, batch.nodes) for x in self.shortlist
-        )
-        scores = self.network(signals).masked_fill(~valid, -1e4)
-        return {
-            'ranking': F.cross_entropy(scores, F.normalize(linked.float(), 1))
         }

@@ -99,14 +99,20 @@ class FeatureIndex(torch.nn.Module):
                 x = x @ part.basis if hasattr(part, 'basis') else x
                 out += dot_all(x, part.rows)
                 continue
-            index = SparseMatrix(part.ptr, part.col, part.value, count)
-            sizes = part.ptr[x.col + 1] - part.ptr[x.col]
-            for words in uneven_blocks(sizes, MAX_ENTRIES):
-                found = index[x.col[words]]
-                place = x.row[words][found.row] * count + found.col
-                value = found.value * x.value[words][found.row]
-                out.view(-1).index_add_(0, place, value)
+            add_product(
+                out, x, SparseMatrix(part.ptr, part.col, part.value, count)
+            )
         return out
+
+
+def add_product(out: Tensor, x: SparseMatrix, y: SparseMatrix) -> None:
+    """Adds the product of two sparse matrices to a dense one."""
+    for part in uneven_blocks(y.ptr[x.col + 1] - y.ptr[x.col], MAX_ENTRIES):
+        found = y[x.col[part]]
+        place = x.row[part][found.row] * y.width + found.col
+        out.view(-1).index_add_(
+            0, place, found.value * x.value[part][found.row]
+        )
 
 
 def dot_all(queries: Tensor, rows: Tensor) -> Tensor:
