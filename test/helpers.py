@@ -261,6 +261,35 @@ def bibliography(count=300, seed=0):
     return data
 
 
+def interactions(drift=True):
+    """400 users who arrive in turn, and see 12 of 100 films, most of them of
+    one genre. Their job tells half of it. With drift they see those of the day.
+    """
+    rng = np.random.default_rng(0)
+    taste, genre = rng.integers(4, size=400), np.arange(100) % 4
+    users = pd.DataFrame({'id': range(400), 'job': np.array([*'aabb'])[taste]})
+    users['taste'] = np.array([*'WXYZ'])[taste]
+    films = pd.DataFrame({'id': [f'f{i}' for i in range(100)]})
+    films['genre'] = np.array([*'WXYZ'])[genre]
+    age = np.arange(400)[:, None] // 8 + 30 - np.arange(100)
+    appeal = 3.0 * (genre == taste[:, None]) + rng.gumbel(size=age.shape)
+    appeal -= drift * (np.abs(age) / 8 + 99 * (age < -8))
+    seen = rng.permuted((-appeal).argsort()[:, :12], axis=1).ravel()
+    log = pd.DataFrame({'user': users.id.repeat(12).to_numpy()})
+    log['film'], log['time'] = films.id.to_numpy()[seen], np.arange(4800) / 100
+    return users, films, log
+
+
+def log_graph(users, films, log, feature='job', time='time', weight=None):
+    nodes = {'user': {'table': users, 'id': 'id', 'features': feature}}
+    if len(films) > 0:
+        nodes['film'] = {'table': films, 'id': 'id', 'features': ['genre']}
+    links = {'source': 'user', 'target': 'film', 'time': time, 'weight': weight}
+    return from_tables(
+        nodes, {('user', 'saw', 'film'): {'table': log, **links}}
+    )
+
+
 def quick(kind, **options):
     size = {
         ColdStartEmbedder: {'channels': (32, 8)},

@@ -5,7 +5,16 @@ from unittest import mock
 import pytest
 import torch
 
-from helpers import ESTIMATORS, output, quick, shop, shop_graph, small_graph
+from helpers import (
+    ESTIMATORS,
+    interactions,
+    log_graph,
+    output,
+    quick,
+    shop,
+    shop_graph,
+    small_graph,
+)
 from standin_gpu import standin_gpu
 from torch_geometric_cold import (
     ColdStartClassifier,
@@ -130,6 +139,22 @@ def test_other_node_types_and_known_links(device, estimator, place):
     assert linked.device.type == place
     assert not torch.equal(linked, output(model, data, **view))
     assert output(model, orders, **view).shape == linked.shape
+
+
+@on_gpu
+@pytest.mark.parametrize('place', ['cpu', 'cuda'])
+def test_a_log_of_interactions(device, place, tmp_path):
+    users, films, log = interactions()
+    whole = log_graph(users, films, log).to(place)
+    data = T.ColdStartSplit(seed=0, time_attr='time', node_type='user')(whole)
+    model = quick(ColdStartLinkPredictor, device='cuda', node_type='user')
+    model.fit(data).save(tmp_path / 'model.pt')
+    rows = users[:2].assign(film=[['f20', 'f24'], []])
+    found, expected = (
+        one.predict_frame(rows, candidates=films.id[:50]).score
+        for one in (model, model.load(tmp_path / 'model.pt', 'cpu'))
+    )
+    assert found.tolist() == pytest.approx(expected.tolist(), abs=2e-3)
 
 
 @on_gpu

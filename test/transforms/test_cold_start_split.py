@@ -86,6 +86,47 @@ def test_by_time():
         ColdStartSplit(time_attr='yaer')(data)
 
 
+def ratings():
+    """Users 0 to 3 start at 1, 2, 5 and 7."""
+    data = HeteroData()
+    data['user'].x, data['film'].num_nodes = torch.ones(5, 1), 2
+    data['user', 'film'].edge_index = torch.tensor(
+        [[0, 1, 0, 2, 1, 3, 0], [0, 0, 1, 1, 1, 0, 0]]
+    )
+    data['user', 'film'].time = torch.tensor([1, 2, 4, 5, 5, 7, 8])
+    data['film', 'film'].edge_index = torch.tensor([[0, 1], [1, 0]])
+    data['film', 'film'].edge_time = torch.tensor([6.0, torch.nan])
+    return data
+
+
+def test_a_split_by_time_drops_every_later_edge():
+    data = ratings()
+    out = ColdStartSplit(1, 1, time_attr='time')(data)
+    assert torch.equal(out['user'].val_mask, mask([2], 5))
+    assert torch.equal(out['user'].test_mask, mask([3], 5))
+    assert out['user', 'film'].time.tolist() == [1, 2, 4]
+    assert out['user', 'film'].edge_index.tolist() == [[0, 1, 0], [0, 0, 1]]
+    assert out['film', 'film'].edge_index.tolist() == [[1], [0]]
+    assert data['user', 'film'].num_edges == 7
+
+    data['user'].time = torch.tensor([0, 0, 0, 3, 6])
+    out = ColdStartSplit(1, 1, time_attr='time')(data)
+    assert out['user', 'film'].time.tolist() == [1, 2]
+    data['user'].time = data['user'].time - 1990
+    del data['film', 'film']
+    with pytest.raises(ValueError, match='on one scale'):
+        ColdStartSplit(1, 1, time_attr='time')(data)
+
+
+@pytest.mark.parametrize('name', ['time', 'edge_time'])
+def test_a_flat_graph_may_have_times_on_its_edges_alone(name):
+    pairs, time = [(0, 1), (1, 2), (2, 3), (0, 2), (3, 0)], [1, 2, 3, 4, 5]
+    data = graph(pairs, 4, **{name: torch.tensor(time)})
+    out = ColdStartSplit(0, 1, time_attr='time')(data)
+    assert torch.equal(out.cold_mask, mask([3], 4))
+    assert out.edge_index.tolist() == [[0, 1], [1, 2]]
+
+
 def test_as_many_edges_as_nodes_and_classes():
     data = graph(
         [(0, 1), (1, 2), (2, 3), (3, 0)],

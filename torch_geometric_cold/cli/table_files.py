@@ -66,7 +66,7 @@ def read_batches(
         elif kind == 'json':
             batches = _json_batches(path, encoding)
         else:
-            batches = _csv_batches(path, encoding, required, clean)
+            batches = _csv_batches(path, encoding, required or optional, clean)
         for frame in batches:
             frame.columns = match_names(list(map(str, frame.columns)), wanted)
             if lacking := [name for name in required if name not in frame]:

@@ -81,11 +81,14 @@ def read_edge_type(store: BaseStorage, source: Tensor) -> Tensor | None:
     return kind.to(source.device, torch.long)
 
 
-def read_edge_times(store: BaseStorage, name: str = 'time') -> Tensor | None:
+def read_edge_times(
+    store: BaseStorage, edges: Edges, name: str = 'time'
+) -> Tensor | None:
     """Returns the edges' ``edge_<name>`` or ``<name>``, with NaN as oldest."""
-    keys = _edge_attributes(store, store.num_nodes if store._key is None else 0)
+    keys = _edge_attributes(store, edges.size[0])
     for key in (key for key in (f'edge_{name}', name) if key in keys):
-        time = _check_length(store[key], key, len(store[key]), '')
+        time = _check_length(store[key], key, len(edges.source), '')
+        time = time.to(edges.source.device)
         if time.is_floating_point():
             return time.detach().masked_fill(time.isnan(), -torch.inf)
         return time

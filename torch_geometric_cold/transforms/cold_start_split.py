@@ -118,7 +118,7 @@ class ColdStartSplit(GraphTransform):
         for store, step, edge_time in relations:
             dropped = touching(step, cold)
             if edge_time is not None and cut is not None:
-                dropped |= edge_time.to(dropped.device) >= cut
+                dropped |= edge_time >= cut
             elif not (step.leaves_target or step.enters_target):
                 continue
             kept = nonzero_positions(dropped.logical_not_())
@@ -202,7 +202,9 @@ class _Relation(NamedTuple):
     def read(cls, graph: Graph, store: Any, name: str | None) -> '_Relation':
         ends = (end == graph.node_type for end in end_types(store))
         step = Step(read_edges(graph.data, store), *ends)
-        time = None if name is None else read_edge_times(store, name)
+        time = (
+            None if name is None else read_edge_times(store, step.edges, name)
+        )
         return cls(store, step, time)
 
 

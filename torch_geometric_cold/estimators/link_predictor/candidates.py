@@ -89,6 +89,11 @@ class Candidates(torch.nn.Module):
         if names and all(isinstance(name, bool) for name in names):
             if not isinstance(given, Tensor) and self.ids is not None:
                 raise ValueError("'candidates' takes ids, or a tensor's mask")
+            if len(names) <= (last := int(self.data.positions[-1])):
+                raise ValueError(
+                    f"'candidates' is a mask of {len(names):,} nodes, but the "
+                    f"fitted graph had at least {last + 1:,}"
+                )
             found = self.at(torch.tensor(names).nonzero()[:, 0])
             found = found[found >= 0]
         elif self.ids is None or isinstance(given, Tensor):

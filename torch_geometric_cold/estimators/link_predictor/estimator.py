@@ -8,7 +8,6 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Generator, Tensor
 from torch_geometric.utils import index_to_mask
 
-from torch_geometric_cold.data.edges import edge_stores, read_edge_times
 from torch_geometric_cold.data.features import RELATION
 from torch_geometric_cold.data.reach_graph import ReachGraph
 from torch_geometric_cold.data.subgraph import Subgraph
@@ -263,11 +262,9 @@ class ColdStartLinkPredictor(ColdStartEstimator):
         return super()._reach(replace(job, graph=graph), checkpoint)
 
     def _data_tensors(self, job: Job) -> list[Tensor]:
-        times = map(read_edge_times, edge_stores(job.graph.data))
-        return [
-            *super()._data_tensors(job),
-            *(x for x in times if x is not None),
-        ]
+        logs = read_logs(Subgraph(job.graph, ~job.cold)).values()
+        times = [log.time for log in logs if log.time is not None]
+        return [*super()._data_tensors(job), *times]
 
     def _prepare(self, job: Job) -> Prepared:
         recipe, generator = job.recipe, job.runtime.generator(PREPARE)

@@ -24,6 +24,10 @@ from .ranker import DIRECT_PRIOR, FAR_PRIOR, Examples, Ranker, RankerObjective
 from .replay import MAX_KNOWN, Episode, choose_half_life, episodes
 from .vectors import fit_key_weights
 
+#: This share of an example's shortlist is random. With `candidates`, the ranker
+#: must also score those that have few votes.
+RANDOM_SHARE = 1 / 8
+
 
 @dataclass
 class ViewFitter:
@@ -112,8 +116,8 @@ class ViewFitter:
         self, name: str, episode: Episode, history: History, most_known: int
     ) -> Iterator[Examples]:
         network, device = self.network, self.network.device
-        drawn = episode.draw(most_known, self.generator)
-        known, past, later = (links.to(device) for links in drawn)
+        parts = episode.draw(most_known, self.generator)
+        known, past, later = (links.to(device) for links in parts)
         asked = (later.ptr.diff() > 0) & (
             known.ptr.diff() >= min(most_known, 1)
         )
@@ -131,7 +135,12 @@ class ViewFitter:
                 known[index],
                 related={} if name == RELATED else None,
                 selves=nodes,
-            )._replace(barred=past[index])
+            )
+            size = len(index), int(RANDOM_SHARE * network.shortlist_size)
+            drawn = torch.randint(len(history), size, generator=self.generator)
+            queries = queries._replace(
+                barred=past[index], drawn=drawn.to(device)
+            )
             truth, done = later[index].to_dense() > 0, 0
             for listed, valid, signals in network.shortlists(
                 history, queries, 1, present

@@ -92,10 +92,10 @@ def read_logs(warm: Subgraph) -> dict[str, Log]:
 
     def rewrite(store: Any, edges: Edges) -> Any:
         # As weights, times follow their edges into the views.
-        time = read_edge_times(store)
+        time = read_edge_times(store, edges)
         rank = torch.zeros_like(edges.source) if time is None else _rank(time)
         order = torch.arange(len(rank), device=edges.source.device)
-        return edges._replace(weight=rank.to(order.device).double()), order
+        return edges._replace(weight=rank.double()), order
 
     graph = ReachGraph(_rewritten(warm.graph, rewrite), Reach(), ~warm.keep)
     timed = Subgraph(graph, warm.keep)

@@ -123,7 +123,8 @@ class LinkNetwork(Network):
             if selves is not None:
                 table.scatter_(1, selves[:, None], least)
             spaces[name] = LookAlikes(*table.topk(min(self.look_alikes, count)))
-        return Queries(query, spaces, known, known)
+        none = known.col.new_empty(len(known), 0)
+        return Queries(query, spaces, known, known, none)
 
     def shortlists(
         self, history: History, queries: Queries, k: int, allowed: Tensor | None

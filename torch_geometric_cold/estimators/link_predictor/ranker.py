@@ -17,6 +17,7 @@ DIRECT_PRIOR = {
     'features: similarity': 2.0,
     'relations: similarity': 2.0,
     'links: narrow vote': 1.0,
+    'recent share': 1.0,
 }
 FAR_PRIOR = {
     'features: narrow vote': 1.0,
@@ -25,6 +26,9 @@ FAR_PRIOR = {
     'linker similarity': 4.0,
     'features: profile': 1.0,
     'known profile': 1.0,
+    'recent share': 1.0,
+    # No example has it, so it keeps this weight.
+    'unlinked profile': 2.0,
 }
 #: The squared distance from the prior weighs as much as this many nodes' loss.
 PRIOR_NODES = 1.5

@@ -82,15 +82,15 @@ def hold_out(
 
 
 def episodes(log: Log, held: Tensor, limit: int) -> Iterator[Episode]:
-    """Together they ask about at most :obj:`limit` nodes."""
+    """Together they ask about some :obj:`limit` nodes at most."""
     count, width = log.size
     own = log.select(index_to_mask(held, count)[log.source]).matrix('amin')
     if log.time is not None:
         for cut in _cuts(log.time):
             past = log.select(log.time < cut)
-            nodes = held[torch.isin(held, own.row[own.value >= cut])]
-            nodes = nodes[: max(limit // len(CUTS), 1)]
             present = index_to_mask(past.target, width)
+            active = own.row[(own.value >= cut) & present[own.col]]
+            nodes = held[torch.isin(held, active)][: limit // len(CUTS) + 1]
             yield Episode(past, nodes, present, own[nodes], cut)
         return
     for nodes in held.tensor_split(FOLDS):

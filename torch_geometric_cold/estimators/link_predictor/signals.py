@@ -34,15 +34,16 @@ class Queries(NamedTuple):
     #: The links that they are known to have, and all that they may not get.
     known: SparseMatrix
     barred: SparseMatrix
+    #: Candidates that are shortlisted whatever their votes, ``[n, R]``.
+    drawn: Tensor
 
     def part(self, rows: slice) -> 'Queries':
         spaces = {
             name: LookAlikes(similarity[rows], nodes[rows])
             for name, (similarity, nodes) in self.spaces.items()
         }
-        return Queries(
-            self.embeddings[rows], spaces, self.known[rows], self.barred[rows]
-        )
+        rest: Any = self.known, self.barred, self.drawn
+        return Queries(self.embeddings[rows], spaces, *(x[rows] for x in rest))
 
 
 class Shortlist(NamedTuple):
@@ -145,18 +146,12 @@ def shortlist(
     pooled = history.head_start.repeat(len(known), 1)
     for vote in votes.values():
         vote.add_to(pooled)
-    # Signals that are inner products, as the queries' vectors and the keys.
-    products: dict[str, Any] = {}
     if profiles is not None:
         tastes = {f'{name}: profile': x.taste() for name, x in votes.items()}
         tastes['known profile'] = row_means(known, profiles)
-        products = {name: (x, profiles) for name, x in tastes.items()}
         taste = torch.stack(list(tastes.values())).sum(0)
         pooled += PROFILE_VOTE * taste @ profiles.t()
-    products['linker similarity'] = queries.embeddings, history.linker_means
-    if history.is_direct:
-        products['own similarity'] = queries.embeddings, history.embeddings
-
+    pooled.scatter_(1, queries.drawn, BARRED / 4)
     pooled[queries.barred.row, queries.barred.col] -= BARRED
     if allowed is not None:
         pooled.masked_fill_(~allowed, -torch.inf)
@@ -168,8 +163,18 @@ def shortlist(
 
     out = {name: x[listed] for name, x in history.traits.items()}
     out['known links'] = known.ptr.diff()[:, None].log1p() / 2
-    for name, (query, keys) in products.items():
-        out[name] = (F.embedding(listed, keys) @ query[:, :, None])[..., 0]
+    query = queries.embeddings
+    out['linker similarity'] = _dot(query, history.linker_means, listed)
+    if history.is_direct:
+        out['own similarity'] = _dot(query, history.embeddings, listed)
+    if profiles is not None:
+        # Beside votes a profile may get any weight, even a negative one. That
+        # must not apply to a candidate that has nothing else.
+        linked = history.degree[listed] > 0
+        out |= {
+            k: _dot(x, profiles, listed) * linked for k, x in tastes.items()
+        }
+        out['unlinked profile'] = _dot(taste, profiles, listed) * ~linked
     for name, vote in votes.items():
         shared = known if name == 'links' else None
         found = vote.signals(slots, listed.shape, shared)
@@ -180,3 +185,7 @@ def shortlist(
         out['relations: lead'] = (out['relations: similarity'] - least).relu()
     signals = {name: x.expand_as(listed) for name, x in out.items()}
     return Shortlist(ranked, total > -BARRED / 2, signals)
+
+
+def _dot(queries: Tensor, keys: Tensor, listed: Tensor) -> Tensor:
+    return (F.embedding(listed, keys) @ queries[:, :, None])[..., 0]
