@@ -80,7 +80,7 @@ def ridge(m: Matrices) -> Iterator[np.ndarray]:
 
 
 def ease(m: Matrices) -> Iterator[np.ndarray]:
-    """Steck 2019. Without known links it has nothing to say."""
+    """Without known links it has nothing to say."""
     for half_life in HALF_LIVES[::2] if m.known.any() else ():
         links = np.sqrt(m.decayed(half_life))
         value, vector = np.linalg.eigh(links.T @ links)

@@ -20,6 +20,7 @@ from helpers import (
 from torch_geometric_cold import (
     ColdStartClassifier,
     ColdStartEmbedder,
+    ColdStartLinkPredictor,
     ColdStartRegressor,
 )
 from torch_geometric_cold.data import from_table, load_graph, save_graph
@@ -117,6 +118,16 @@ def test_a_file_with_paths_to_other_tables_still_opens():
     found = model.predict_proba(pd.DataFrame(stored['rows']))
     torch.testing.assert_close(
         found, torch.tensor(stored['found']), atol=1e-4, rtol=1e-4
+    )
+
+
+def test_a_recommender_with_times_and_far_features_still_opens():
+    folder = ROOT / 'test' / 'estimators' / 'format_3'
+    stored = json.loads((folder / 'outputs.json').read_text())['log']
+    model = ColdStartLinkPredictor.load(folder / 'log.pt', 'cpu')
+    found = output(model, pd.DataFrame(stored['rows']), k=48)[:, ::6]
+    torch.testing.assert_close(
+        found, torch.tensor(stored['found']), atol=1e-4, rtol=1e-3
     )
 
 

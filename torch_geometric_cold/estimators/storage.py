@@ -22,8 +22,8 @@ from .migration import from_version_1, from_version_2
 
 #: Version 3 adds to 2: tokenizers without neighbour tokens, a hash of each
 #: whole row, tables without their zero rows, a regressor's link and trend,
-#: paths to other nodes, encoders, character n-grams, and further settings in
-#: recipes.
+#: paths to other nodes, encoders, character n-grams, further settings in
+#: recipes, and for links their times, far features and named signals.
 FORMAT_VERSION = 3
 TENSOR, ROWS = '__tensor__', '__rows__'
 

@@ -116,8 +116,8 @@ class Examples(NamedTuple):
 
 class RankerObjective(Objective):
     """A softmax over each shortlist teaches the order, and a logistic loss
-    makes scores comparable between queries (Yan et al. 2022). It first fits the
-    ranker's scaling and intercept.
+    makes scores comparable between queries. It first fits the ranker's scaling
+    and intercept.
     """
 
     @torch.no_grad()
