@@ -70,6 +70,28 @@ def test_a_warm_start_and_a_checkpoint_keep_the_choice(tmp_path):
     assert model.score(new, new.y) > 0.95
 
 
+def test_one_long_cell_or_an_empty_column_does_not_switch_them_off():
+    table = towns(300).assign(motto=None)
+    table.loc[0, 'name'] = 'word ' * 3000
+    data = graph(table, {'facts': ['name', 'motto', 'size']})
+    model = quick(ColdStartClassifier).fit(data)
+    assert model.reach_.ngrams == {'x_facts': ['name']}
+
+
+def test_a_checkpoint_of_other_ngrams_is_refused(tmp_path):
+    def marked(marks):
+        table = towns(300)
+        pairs = zip(table.y, table.motto, strict=True)
+        table['name'] = [f'ab{marks[y]} {word} c d e' for y, word in pairs]
+        return graph(table)
+
+    model, path = quick(ColdStartClassifier), tmp_path / 'fit.pt'
+    with pytest.raises(ZeroDivisionError):
+        model.fit(marked('!?#'), checkpoint=path, callback=lambda _: 1 / 0)
+    with pytest.raises(ValueError, match='data'):
+        model.fit(marked('?#!'), checkpoint=path)
+
+
 def test_a_hidden_text_hides_its_ngrams():
     model = quick(ColdStartClassifier).fit(graph(towns(300)))
     new = towns(20, seed=1)

@@ -47,7 +47,7 @@ from .inputs import Nodes, is_x_dict, read_nodes
 from .job import Job, Prepared
 from .module import ColdStartModule
 from .network import Network
-from .record import SeenRows, hash_rows
+from .record import SeenRows, hash_modality, hash_rows
 from .storage import read_model_file, reporting_damage, save_model, to_json
 from .warm_start import Rehearsal
 
@@ -397,7 +397,12 @@ class ColdStartEstimator(BaseEstimator, ABC):
         floating point, where devices round differently.
         """
         graph = job.graph
-        rows = hash_rows(graph, torch.arange(graph.num_nodes)).values()
+        nodes = torch.arange(graph.num_nodes)
+        rows = [*hash_rows(graph, nodes).values()]
+        rows += [
+            hash_modality(graph.own_inputs[m], nodes)
+            for m in graph.reach.ngrams
+        ]
         edges = [
             part
             for path in graph.paths.values()

@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from torch import Generator, Tensor
 from torch_geometric.data.datapipes import functional_transform
 
-from torch_geometric_cold.data.features import COLUMNS, MISSING
+from torch_geometric_cold.data.features import COLUMNS, MISSING, NGRAMS
 from torch_geometric_cold.data.leaks import ENCODED_MARK
 from torch_geometric_cold.data.subgraph import Subgraph
 from torch_geometric_cold.data.views import Metapath
@@ -67,4 +67,6 @@ class EncodeFeatures(LearnedTransform):
                     else rows.to_sparse()
                 )
             graph.store.pop(COLUMNS + name, None)
+        for key in [key for key in graph.store if key.startswith(NGRAMS)]:
+            del graph.store[key]  # They fit the hashed columns alone.
         return out

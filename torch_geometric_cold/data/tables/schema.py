@@ -184,8 +184,11 @@ class TableSchema:
         """
         columns = self.modalities.get(name, [])
         tokens = [c for c in columns if isinstance(c, TokenColumn)]
-        is_short = all(isinstance(c, Text) and c.ngrams for c in tokens)
-        return [c.name for c in tokens] if is_short else []
+        texts = [c for c in tokens if isinstance(c, Text)]
+        # An empty column has None, and no tokens to drown.
+        if texts != tokens or any(c.ngrams is False for c in texts):
+            return []
+        return [c.name for c in texts if c.ngrams]
 
     def read_ngrams(self, table: Table, name: str, column: str) -> Any:
         """Returns a matrix that can be added to the modality's."""

@@ -7,7 +7,7 @@ from warm rows which of them count.
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from statistics import mean
+from statistics import mean, median
 from typing import Any
 from zlib import crc32
 
@@ -24,7 +24,7 @@ from .words import fold, ngrams, words
 #: Text of up to this many words also counts as a whole.
 SHORT = 4
 #: Names and titles also give character n-grams, which are eight times as many
-#: tokens. More words than these, in a mean cell or in all, have less need.
+#: tokens. More words than these, in the median cell or in all, have less need.
 NGRAM_CELL_WORDS, NGRAM_COLUMN_WORDS = 8, 10**6
 #: Fewer cells say little of their column, and get n-grams in case a model that
 #: is asked about them reads those.
@@ -102,8 +102,10 @@ class Text(TokenColumn):
         sizes = [len(words(str(text))) for text in cells.sample()]
         if not sizes:
             return cls(cells.name, None)
-        most = min(NGRAM_CELL_WORDS, NGRAM_COLUMN_WORDS / len(cells))
-        return cls(cells.name, len(sizes) < FEW_CELLS or mean(sizes) <= most)
+        # By the median, so that no single row, cold or not, can decide it.
+        is_short = median(sizes) <= NGRAM_CELL_WORDS
+        is_short &= mean(sizes) * len(cells.filled.rows) <= NGRAM_COLUMN_WORDS
+        return cls(cells.name, len(sizes) < FEW_CELLS or is_short)
 
     def tokens(self, cells: Cells) -> Sequence[Items]:
         items = read_items(cells, verbatim=self.verbatim)
