@@ -26,7 +26,7 @@ def run(command):
     main(command.split())
 
 
-def test_users_items_and_interactions(tmp_path):
+def test_users_items_and_interactions(tmp_path, capsys):
     run(
         'recommend log.csv --user user --item film --time time --out out '
         '--users users.csv --user-features job --kinds job=category '
@@ -38,13 +38,14 @@ def test_users_items_and_interactions(tmp_path):
     assert ndcg['model'] > ndcg['recent popularity'] > ndcg['highest degree']
 
     USERS[300:303].to_csv('new.csv', index=False)
-    clicks = {'film': ['f60', 'f61', 'f60'], 'user': [302, 300, 300]}
+    clicks = {'film': ['f60', 'f61', 'f60'], 'user': ['302', '300', '300.0']}
     pd.DataFrame(clicks).to_csv('clicks.csv', index=False)
     pd.DataFrame({'film': ['f60', 'f61', 'f62']}).to_csv('stock.csv')
     run(
         'predict out/users.pt new.csv --out found.csv '
         '--interactions clicks.csv --candidates stock.csv'
     )
+    assert 'interactions for 2 of 3 rows' in capsys.readouterr().out
     found = pd.read_csv('found.csv').groupby('query').id.agg(sorted)
     assert found.to_dict() == {
         300: ['f62'],
@@ -62,6 +63,13 @@ def test_a_log_alone(tmp_path):
     run('predict out/users.pt new.csv --out found.csv -k 3')
     genres = FILMS.set_index('id').genre[pd.read_csv('found.csv').id]
     assert genres.tolist() == ['X'] * 3 and not {'f1', 'f5'} & {*genres.index}
+
+
+def test_a_log_without_new_users_is_fitted_but_not_scored(tmp_path, capsys):
+    LOG.assign(time=LOG.index % 3).to_csv('log.csv', index=False)
+    run('recommend log.csv --user user --item film --time time --out out')
+    assert 'too few nodes are new' in capsys.readouterr().out
+    assert (tmp_path / 'out' / 'users.pt').exists()
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,8 @@ from torch_geometric_cold import ColdStartLinkPredictor, LinkRecipe
 from torch_geometric_cold.estimators.link_predictor.log import Log
 from torch_geometric_cold.estimators.link_predictor.replay import (
     choose_half_life,
-    episodes,
+    cut_episodes,
+    fold_episodes,
 )
 from torch_geometric_cold.evaluation import link_report
 from torch_geometric_cold.transforms import ColdStartSplit
@@ -137,6 +138,18 @@ def test_scores_say_which_new_film_a_user_should_see():
     assert (genres == users.taste[:60]).mean() > 0.8
 
 
+@pytest.mark.parametrize('spread', [1, 0])
+def test_a_log_of_repeat_purchases_gives_chances(spread):
+    users, films, log = interactions(drift=False)
+    past = log[log.user < 300]
+    weeks = [past.assign(time=spread * past.time + 40 * i) for i in range(4)]
+    model = fit(log_graph(users[:300], films, pd.concat(weeks)))
+    found = model.predict_frame(users[300:].set_index('id'))
+    true = set(zip(log.user, log.film, strict=True))
+    hits = [pair in true for pair in zip(found.index, found.id, strict=True)]
+    assert found.score.mean() == pytest.approx(np.mean(hits), abs=0.1)
+
+
 def test_weights_units_and_cold_nodes_change_nothing():
     def answers(log, **options):
         data = log_graph(USERS, FILMS, log, **options)
@@ -171,7 +184,11 @@ def test_no_example_can_see_the_links_that_it_is_to_find(has_times, far):
     source, target = torch.randint(30, (2, 400))
     time = torch.randint(50, (400,)) if has_times else None
     log, asked = Log(source, target, (30, 30), time, far), 0
-    for episode in episodes(log, torch.arange(12), 100):
+    held = torch.arange(12)
+    episodes = (
+        cut_episodes(log, held, 100) if has_times else fold_episodes(log, held)
+    )
+    for episode in episodes:
         known, past, later = (
             x.to_dense() > 0 for x in episode.draw(4, torch.default_generator)
         )

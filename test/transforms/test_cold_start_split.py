@@ -114,8 +114,42 @@ def test_a_split_by_time_drops_every_later_edge():
     assert out['user', 'film'].time.tolist() == [1, 2]
     data['user'].time = data['user'].time - 1990
     del data['film', 'film']
-    with pytest.raises(ValueError, match='on one scale'):
+    with pytest.raises(ValueError, match='two scales'):
         ColdStartSplit(1, 1, time_attr='time')(data)
+
+
+@pytest.mark.parametrize(
+    'convert',
+    [
+        lambda time: time + 1_700_000_000_000,
+        lambda time: time.numpy().astype('datetime64[D]'),
+    ],
+)
+def test_times_keep_their_digits_and_cut_a_mirror_too(convert):
+    data, back = ratings(), ('film', 'rev_to', 'user')
+    del data['film', 'film']
+    forward = data['user', 'film']
+    forward.time = convert(forward.time)
+    data[back].edge_index = forward.edge_index.flip(0)
+    out = ColdStartSplit(1, 1, time_attr='time')(data)
+    assert out['user', 'film'].edge_index.tolist() == [[0, 1, 0], [0, 0, 1]]
+    assert out[back].edge_index.tolist() == [[0, 0, 1], [0, 1, 0]]
+    data[back].edge_index = data[back].edge_index.flip(1)
+    with pytest.raises(ValueError, match="lacks its 'time'"):
+        ColdStartSplit(1, 1, time_attr='time')(data)
+
+
+def test_an_edge_without_time_or_weight_makes_no_node_old():
+    data = ratings()
+    data['user', 'film'].update(
+        {
+            'edge_index': torch.tensor([[0, 1, 2, 3, 2, 3], [0] * 6]),
+            'time': torch.tensor([1, 2, 3, 4, torch.nan, 0]),
+            'edge_weight': torch.tensor([1, 1, 1, 1, 1, 0.0]),
+        }
+    )
+    out = ColdStartSplit(1, 1, time_attr='time')(data)
+    assert torch.equal(out['user'].cold_mask, mask([2, 3], 5))
 
 
 @pytest.mark.parametrize('name', ['time', 'edge_time'])

@@ -1,9 +1,11 @@
 """Predicts the rows of a table's file with a saved model."""
 
 import argparse
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from torch_geometric_cold import (
     ColdStartClassifier,
@@ -11,7 +13,7 @@ from torch_geometric_cold import (
     ColdStartLinkPredictor,
     ColdStartRegressor,
 )
-from torch_geometric_cold.data.tables.cells import CellError, clean
+from torch_geometric_cold.data.tables.cells import CellError
 from torch_geometric_cold.data.tables.edges import IdLocator
 from torch_geometric_cold.data.tables.encoded import Image
 from torch_geometric_cold.data.tables.frames import Table
@@ -93,7 +95,7 @@ def _answers(model: Any, args: argparse.Namespace) -> Iterator[Any]:
     schema, done = model.schema_, 0
     rank = None
     if isinstance(model, ColdStartLinkPredictor):
-        rank = _link_ranker(model, args)
+        rank = _LinkRanker(model, args)
     elif args.interactions or args.candidates:
         raise ValueError(
             "'--interactions' and '--candidates' are for a link predictor"
@@ -128,35 +130,50 @@ def _answers(model: Any, args: argparse.Namespace) -> Iterator[Any]:
             ) from None
         done += len(rows)
         yield out.reset_index()
+    if rank is not None and args.interactions:
+        print(f"Found interactions for {rank.matched:,} of {done:,} rows")
 
 
-def _link_ranker(model: Any, args: argparse.Namespace) -> Callable[[Any], Any]:
-    view, own = model.resolve_view(args.view), model.node_type_
-    far = model.network_.views[view].node_type or own
-    candidates = None
-    if args.candidates:
-        rows = read_table(args.candidates, (), args.encoding, [far, 'id'])
-        name = far if far in rows or 'id' not in rows else 'id'
-        candidates = Table(rows)[name].filled.values
-    if args.interactions:
-        if far == own or model.schema_.id is None:
-            raise ValueError(
-                "'--interactions' is for the models of 'recommend'"
-            )
-        log = read_table(args.interactions, [own, far], args.encoding)
-        known = log.groupby(log[own].map(clean))[far].agg(list)
-        locate = IdLocator(known.index)
-        lists: list[Any] = [*known, []]  # The last is for -1.
+class _LinkRanker:
+    """Ranks batches of rows, with the files of known links and candidates."""
 
-    def rank(rows: Any) -> Any:
+    def __init__(self, model: Any, args: argparse.Namespace) -> None:
+        self.model, self.args = model, args
+        self.view, own = model.resolve_view(args.view), model.node_type_
+        self.far = far = model.network_.views[self.view].node_type or own
+        self.candidates = self.log = None
+        if args.candidates:
+            rows = read_table(args.candidates, (), args.encoding, [far, 'id'])
+            name = far if far in rows or 'id' not in rows else 'id'
+            self.candidates = Table(rows)[name].filled.values
         if args.interactions:
-            if far in rows:
+            if far == own or model.schema_.id is None:
+                raise ValueError(
+                    "'--interactions' is for the models of 'recommend'"
+                )
+            log = read_table(args.interactions, [own, far], args.encoding)
+            ids = Table(log)[own].filled
+            self.locate = IdLocator(ids.values)
+            owners = ids.by_row(
+                np.array(ids.map(self.locate), int), len(log), -2
+            )
+            self.log = log.groupby(owners)[far].agg(list).to_dict()
+        #: The rows that had interactions.
+        self.matched = 0
+
+    def __call__(self, rows: Any) -> Any:
+        if self.log is not None:
+            if self.far in rows:
                 raise ValueError(
                     f"Known links are both in '--interactions' and in the "
-                    f"column {far!r} of '{args.table}'. Pass one of them"
+                    f"column {self.far!r}. Pass one of them"
                 )
-            ids = Table(rows)[model.schema_.id].to_list()
-            rows[far] = [lists[locate(clean(value))] for value in ids]
-        return model.predict_frame(rows, args.k, view, candidates=candidates)
-
-    return rank
+            ids = Table(rows)[self.model.schema_.id].filled
+            owners = ids.by_row(
+                np.array(ids.map(self.locate), int), len(rows), -1
+            )
+            rows[self.far] = [self.log.get(i, []) for i in owners]
+            self.matched += int((owners >= 0).sum())
+        return self.model.predict_frame(
+            rows, self.args.k, self.view, candidates=self.candidates
+        )

@@ -10,7 +10,6 @@ from torch_geometric_cold import ColdStartLinkPredictor
 from torch_geometric_cold.data import from_tables
 from torch_geometric_cold.data.tables.frames import Table
 from torch_geometric_cold.evaluation import link_report
-from torch_geometric_cold.training.runtime import is_writer
 from torch_geometric_cold.transforms import ColdStartSplit
 
 from .arguments import PROGRAM, add_column_arguments, add_run_arguments
@@ -46,12 +45,16 @@ def run(argv: list[str]) -> None:
     scores = {}
     for side, name in sides.items():
         say(f"Fitting without a fifth of the {side}, to score those ...")
-        data = ColdStartSplit(
-            seed=args.seed, time_attr=args.time and 'time', node_type=name
-        )(whole)
-        model = fit(data, name)
-        if is_writer():
-            report = link_report(model, data, whole)
+        time = args.time and 'time'
+        split = ColdStartSplit(seed=args.seed, time_attr=time, node_type=name)
+        try:
+            data = split(whole)
+            report = link_report(fit(data, name), data, whole)
+        except ValueError as error:
+            if args.out is None:
+                raise
+            say(f"The saved model for {side} cannot be scored: {error}.")
+        else:
             scores[side] = report.to_dict()
             say(f'\n{report}\n')
     write_scores(args.out, scores)

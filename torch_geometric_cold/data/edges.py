@@ -81,17 +81,18 @@ def read_edge_type(store: BaseStorage, source: Tensor) -> Tensor | None:
     return kind.to(source.device, torch.long)
 
 
-def read_edge_times(
-    store: BaseStorage, edges: Edges, name: str = 'time'
+def own_edge_times(
+    store: BaseStorage, edges: Edges, name: str
 ) -> Tensor | None:
-    """Returns the edges' ``edge_<name>`` or ``<name>``, with NaN as oldest."""
+    """Returns ``edge_<name>`` or ``<name>``, with NaN as the oldest."""
     keys = _edge_attributes(store, edges.size[0])
     for key in (key for key in (f'edge_{name}', name) if key in keys):
-        time = _check_length(store[key], key, len(edges.source), '')
-        time = time.to(edges.source.device)
-        if time.is_floating_point():
-            return time.detach().masked_fill(time.isnan(), -torch.inf)
-        return time
+        time = store[key]
+        if isinstance(time, np.ndarray) and time.dtype.kind == 'M':
+            time = (time - np.datetime64(0, 's')) / np.timedelta64(1, 's')
+        time = _check_length(time, key, len(edges.source), '').detach()
+        time = time.to(edges.source.device, torch.float64)
+        return time.masked_fill(time.isnan(), -torch.inf)
     return None
 
 

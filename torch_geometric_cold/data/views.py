@@ -1,6 +1,6 @@
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,6 +11,7 @@ from torch_geometric_cold.ops import Edges, View, normalize_path
 from .edges import (
     edge_stores,
     end_types,
+    own_edge_times,
     read_edge_type,
     read_edges,
     write_edges,
@@ -226,6 +227,26 @@ def mirrors(
     return torch.equal(
         *((e.source * e.size[1] + e.target).unique() for e in pair)
     )
+
+
+def read_edge_times(
+    data: AnyData, store: Any, edges: Edges, name: str = 'time'
+) -> Tensor | None:
+    """A store's own times, or those of the relation that it mirrors."""
+    time, key = own_edge_times(store, edges, name), store._key
+    if time is not None or key is None or key[0] == key[2]:
+        return time
+    for other in (x for x in edge_stores(data) if x._key[::-2] == key[::2]):
+        back = read_edges(data, other).reverse()
+        time = own_edge_times(other, back, name)
+        if time is not None and mirrors(data, key, other._key):
+            if not torch.equal(edges.edge_index(), back.edge_index()):
+                raise ValueError(
+                    f"{key} repeats {other._key} in reverse, but lacks its "
+                    f"'{name}'. Give it those times, or remove it"
+                )
+            return time
+    return None
 
 
 def _resolve(

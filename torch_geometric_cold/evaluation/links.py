@@ -107,8 +107,8 @@ class LinkProblem:
         linked = torch.from_numpy(self.links.sum(1) > 0)
         if not bool((cold & linked).any()):
             raise ValueError(
-                "No cold node has a link. Pass the graph before the split as "
-                "'whole'"
+                "No cold node links to a candidate that was there before the "
+                "split" + ". Pass that graph as 'whole'" * (whole is data)
             )
         self.warm = np.flatnonzero(~cold.numpy())
         test, val = (

@@ -1,3 +1,4 @@
+from itertools import compress
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -10,13 +11,12 @@ from torch_geometric_cold.data.arrays import as_tensor
 from torch_geometric_cold.data.edges import (
     edge_stores,
     end_types,
-    read_edge_times,
     read_edges,
     write_edges,
 )
 from torch_geometric_cold.data.leaks import mixed_by
 from torch_geometric_cold.data.subgraph import touching
-from torch_geometric_cold.data.views import Step
+from torch_geometric_cold.data.views import Step, read_edge_times
 from torch_geometric_cold.utils import (
     make_generator,
     nonzero_positions,
@@ -202,21 +202,21 @@ class _Relation(NamedTuple):
     def read(cls, graph: Graph, store: Any, name: str | None) -> '_Relation':
         ends = (end == graph.node_type for end in end_types(store))
         step = Step(read_edges(graph.data, store), *ends)
-        time = (
-            None if name is None else read_edge_times(store, step.edges, name)
-        )
+        time = None
+        if name is not None:
+            time = read_edge_times(graph.data, store, step.edges, name)
         return cls(store, step, time)
 
 
 def _node_times(graph: Graph, name: str, relations: list[_Relation]) -> Tensor:
     """The target nodes' own times, or those of their first edges."""
     count, own = graph.num_nodes, graph.store.get(name)
-    timed = [
-        (end.cpu(), time.cpu())
-        for _, (edges, *is_target), time in relations
-        for end, is_end in zip(edges[:2], is_target, strict=True)
-        if is_end and time is not None
-    ]
+    timed = []
+    for _, (edges, *is_target), time in relations:
+        if time is not None:
+            counts = (time > -torch.inf) & (edges.weight_or_ones() > 0)
+            ends = compress(edges[:2], is_target)
+            timed += [(end[counts].cpu(), time[counts].cpu()) for end in ends]
     # A flat graph has one store for its nodes and its edges.
     if own is not None and not (
         timed and len(own) != count and not graph.node_type
@@ -235,8 +235,7 @@ def _node_times(graph: Graph, name: str, relations: list[_Relation]) -> Tensor:
         )
     nodes, times = map(torch.cat, zip(*timed, strict=True))
     first = torch.full((count,), torch.nan, dtype=torch.float64)
-    first.scatter_reduce_(0, nodes, times.double(), 'amin', include_self=False)
-    return first.where(first > -torch.inf, torch.nan)
+    return first.scatter_reduce_(0, nodes, times, 'amin', include_self=False)
 
 
 def _checked_cut(cut: float, relations: list[_Relation]) -> float:
@@ -244,8 +243,8 @@ def _checked_cut(cut: float, relations: list[_Relation]) -> float:
     if times and (first := min(time.min().item() for time in times)) >= cut:
         raise ValueError(
             f"No edge is older than the held-out nodes: the edges' times start "
-            f"at {first}, and the cut is at {cut}. Give nodes and edges times "
-            f"on one scale, or drop the nodes' to go by their first edges"
+            f"at {first}, and the cut is at {cut}. Either too few nodes are "
+            f"new since then, or nodes and edges have times on two scales"
         )
     return cut
 

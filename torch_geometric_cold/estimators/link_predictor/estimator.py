@@ -48,10 +48,11 @@ RELATED_BONUS = {'features: similarity': 15.0, 'relations: lead': 15.0}
 class ColdStartLinkPredictor(ColdStartEstimator):
     """Learns, without labels, whom a node will link to, from its features.
 
-    A node's look-alikes, by features and by any known links, vote for their own
-    neighbours. A small model, trained on held-out nodes, ranks the candidates.
-    Edges' times count and their weights do not. The fitted model holds the warm
-    nodes' encoded features and links, so it needs no graph.
+    A node's look-alikes, by its features and its known links in a view, vote
+    for their own neighbours. A small model, trained on held-out nodes, ranks
+    the candidates. Edges' times count and their weights do not. The fitted
+    model holds the warm nodes' encoded features and links, so it needs no
+    graph.
 
     Args:
         seed: Fixes the fit. Without it, :func:`torch.manual_seed` does.
@@ -135,7 +136,8 @@ class ColdStartLinkPredictor(ColdStartEstimator):
     ) -> 'pd.DataFrame':
         """Returns a pandas table with up to :obj:`k` lines for each node, under
         its own index: the candidate's ``id``, its ``rank`` from 1 and its
-        ``score``. It never has a known link.
+        ``score``. It never has a link that the row names, but a node's links in
+        the fit are not looked up.
         """
         import pandas as pd
 

@@ -21,7 +21,13 @@ from .log import RELATED, Log
 from .network import LinkNetwork
 from .profiles import read_profiles
 from .ranker import DIRECT_PRIOR, FAR_PRIOR, Examples, Ranker, RankerObjective
-from .replay import MAX_KNOWN, Episode, choose_half_life, episodes
+from .replay import (
+    MAX_KNOWN,
+    Episode,
+    choose_half_life,
+    cut_episodes,
+    fold_episodes,
+)
 from .vectors import fit_key_weights
 
 #: This share of an example's shortlist is random. With `candidates`, the ranker
@@ -77,14 +83,21 @@ class ViewFitter:
         """One ranker for both kinds of query serves each a little worse."""
         without_links: list[Examples] = []
         with_links: list[Examples] = []
-        for episode in episodes(log, self.held, self.job.recipe.num_held_out):
-            past = tensors | episode.past.tensors()
-            if log.node_type is None:
-                past['voting'] = episode.present
-            history = self._history(past, log)
-            without_links += self._examples(name, episode, history, 0)
-            if name != RELATED:  # In which no query names its links.
-                with_links += self._examples(name, episode, history, MAX_KNOWN)
+        for episodes in (
+            cut_episodes(log, self.held, self.job.recipe.num_held_out),
+            fold_episodes(log, self.held),  # If the cuts have taught nothing.
+        ):
+            if _have_links(without_links):
+                break
+            without_links, with_links = [], []
+            for episode in (x for x in episodes if len(x.past.source) > 0):
+                past = tensors | episode.past.tensors()
+                if log.node_type is None:
+                    past['voting'] = episode.present
+                asked = name, episode, self._history(past, log)
+                without_links += self._examples(*asked, 0)
+                if name != RELATED:  # In which no query names its links.
+                    with_links += self._examples(*asked, MAX_KNOWN)
         prior = FAR_PRIOR if log.node_type else DIRECT_PRIOR
         rankers = [self._trained(prior, without_links)]
         if _have_links(with_links):

@@ -8,15 +8,11 @@ import torch
 from torch import Generator, Tensor
 
 from torch_geometric_cold.data import Graph
-from torch_geometric_cold.data.edges import (
-    edge_stores,
-    read_edge_times,
-    read_edges,
-    write_edges,
-)
+from torch_geometric_cold.data.edges import edge_stores, read_edges, write_edges
 from torch_geometric_cold.data.reach import Reach
 from torch_geometric_cold.data.reach_graph import ReachGraph
 from torch_geometric_cold.data.subgraph import Subgraph
+from torch_geometric_cold.data.views import read_edge_times
 from torch_geometric_cold.ops import Edges, SparseMatrix
 from torch_geometric_cold.utils import fork_generator, nonzero_positions
 
@@ -92,7 +88,7 @@ def read_logs(warm: Subgraph) -> dict[str, Log]:
 
     def rewrite(store: Any, edges: Edges) -> Any:
         # As weights, times follow their edges into the views.
-        time = read_edge_times(store, edges)
+        time = read_edge_times(warm.graph.data, store, edges)
         rank = torch.zeros_like(edges.source) if time is None else _rank(time)
         order = torch.arange(len(rank), device=edges.source.device)
         return edges._replace(weight=rank.double()), order

@@ -13,7 +13,7 @@ from .log import Log
 
 #: A log with times is cut after these shares of its links.
 CUTS = 0.6, 0.7, 0.8, 0.9
-#: Without times, the held-out nodes leave the graph in this many turns.
+#: Otherwise the held-out nodes leave the graph in this many turns.
 FOLDS = 3
 #: The share of the nodes that is held out to train the ranker. With times it is
 #: larger, since only those with a link after a cut give an example.
@@ -81,18 +81,24 @@ def hold_out(
     return timed[newest.sort().values[:limit]]
 
 
-def episodes(log: Log, held: Tensor, limit: int) -> Iterator[Episode]:
+def cut_episodes(log: Log, held: Tensor, limit: int) -> Iterator[Episode]:
     """Together they ask about some :obj:`limit` nodes at most."""
+    if log.time is None:
+        return
+    first = log.matrix('amin')  # A repeat is no new link to foretell.
+    own = first[held]
+    for cut in _cuts(first.value):
+        past = log.select(log.time < cut)
+        present = index_to_mask(past.target, log.size[1])
+        active = own.row[(own.value >= cut) & present[own.col]].unique()
+        active = active[: limit // len(CUTS) + 1]
+        yield Episode(past, held[active], present, own[active], cut)
+
+
+def fold_episodes(log: Log, held: Tensor) -> Iterator[Episode]:
+    """In each, some of the nodes have left the graph."""
     count, width = log.size
     own = log.select(index_to_mask(held, count)[log.source]).matrix('amin')
-    if log.time is not None:
-        for cut in _cuts(log.time):
-            past = log.select(log.time < cut)
-            present = index_to_mask(past.target, width)
-            active = own.row[(own.value >= cut) & present[own.col]]
-            nodes = held[torch.isin(held, active)][: limit // len(CUTS) + 1]
-            yield Episode(past, nodes, present, own[nodes], cut)
-        return
     for nodes in held.tensor_split(FOLDS):
         present = ~index_to_mask(nodes, count)
         past = log.select(present[log.source])
@@ -124,5 +130,6 @@ def choose_half_life(target: Tensor, time: Tensor) -> float:
 def _cuts(time: Tensor) -> list[int]:
     """Returns times that have links before them, and links from them on."""
     time = time.sort().values
-    second = int(time[time > time[0]][0])
-    return sorted({max(int(time[int(x * len(time))]), second) for x in CUTS})
+    later = time[time > time[0]][:1].tolist()
+    at = (int(time[int(share * len(time))]) for share in CUTS)
+    return sorted({max(cut, second) for cut in at for second in later})
