@@ -20,6 +20,8 @@ from .signals import LookAlikes, Queries, Shortlist, shortlist
 
 #: A batch of queries holds this many similarities, and at most this many rows.
 SEARCH_ELEMENTS, SEARCH_ROWS = 2**23, 128
+#: A few known links tell little, so this many times the look-alikes vote.
+LINK_VOTERS = 3
 
 
 class LinkNetwork(Network):
@@ -122,7 +124,8 @@ class LinkNetwork(Network):
                 table.masked_fill_(silent, least)
             if selves is not None:
                 table.scatter_(1, selves[:, None], least)
-            spaces[name] = LookAlikes(*table.topk(min(self.look_alikes, count)))
+            size = self.look_alikes * (LINK_VOTERS if name == 'links' else 1)
+            spaces[name] = LookAlikes(*table.topk(min(size, count)))
         none = known.col.new_empty(len(known), 0)
         return Queries(query, spaces, known, known, none)
 

@@ -13,7 +13,8 @@ class LinkRecipe(Recipe):
         channels: The width of each layer of the query network.
         dropout: The dropout rate on words and on an embedding's columns.
         temperature: That of the contrastive loss.
-        look_alikes: How many similar nodes vote, in each space.
+        look_alikes: How many similar nodes vote, by features and by
+            embedding. By known links, three times as many do.
         shortlist: How many candidates the ranker scores for a query.
         num_held_out: The most nodes that are held out to train the rankers.
         ranker_steps: About how many steps each of those takes.

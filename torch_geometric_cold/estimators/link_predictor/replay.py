@@ -17,7 +17,7 @@ CUTS = 0.6, 0.7, 0.8, 0.9
 FOLDS = 3
 #: The share of the nodes that is held out to train the ranker. With times it is
 #: larger, since only those with a link after a cut give an example.
-HOLD_OUT, HOLD_OUT_TIMED = 0.15, 0.3
+HOLD_OUT, HOLD_OUT_TIMED = 0.15, 0.5
 #: The half-lives that are tried, as shares of the links.
 HALF_LIVES = [2.0**-i for i in range(-2, 10)]
 #: The most known links that an example has. Few are likelier than many.
