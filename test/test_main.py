@@ -1,5 +1,6 @@
 import io
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 from helpers import BOOK_FEATURES, books, python, quick, whole_graph
 from torch_geometric_cold import ColdStartClassifier, ColdStartEmbedder
 from torch_geometric_cold.__main__ import main
+from torch_geometric_cold.cli.fit import MODELS
 from torch_geometric_cold.cli.sources import _typed_labels
 from torch_geometric_cold.cli.table_files import read_table
 from torch_geometric_cold.data import Graph, from_table, save_graph
@@ -332,7 +334,10 @@ def test_acm(real_data):
     )
 
 
-def test_films(real_data, tmp_path):
+def test_films(real_data, tmp_path, monkeypatch):
+    embedder = partial(ColdStartEmbedder, epochs=1)  # Which is not scored here.
+    embedder.__name__ = 'ColdStartEmbedder'
+    monkeypatch.setitem(MODELS, 'embedder', embedder)
     groups = scores(
         tmp_path, real_data / 'films' / 'films.pt', '--labeled', 0.2
     )['classifier']['groups']

@@ -71,12 +71,14 @@ def test_a_fitted_user_is_not_its_own_look_alike(model):
     rows = USERS[299:300].assign(film=[own])
     network, view = model.network_, '__'.join(SAW)
     nodes = model._read(rows)
-    queries = network.search(
-        network.encode(nodes.modalities, slice(0, 1)),
-        network.history(view),
-        model._known_links(nodes, view, False)[view],
+    history = network.history(view)
+    before = network.search(
+        network.encode(nodes.modalities, slice(0, 1)), history
     )
-    assert all(299 not in x.nodes for x in queries.spaces.values())
+    known = model._known_links(nodes, view, False)[view]
+    spaces = network.with_links(before, history, known).spaces
+    assert len(spaces) == 3
+    assert all(299 not in x.nodes[x.similarity > 0] for x in spaces.values())
 
 
 def test_candidates_restrict_the_ranking_and_keep_their_scores(model):

@@ -225,13 +225,13 @@ class ColdStartLinkPredictor(ColdStartEstimator):
                 rows = network.encode(
                     nodes.modalities, part if index is None else index[part]
                 )
-                related = {v: x[part] for v, x in links.items()}
-                queries = network.search(
-                    rows,
-                    history,
-                    known[part],
-                    related if name == RELATED else None,
-                )
+                if name == RELATED:
+                    related = {v: x[part] for v, x in links.items()}
+                    queries = network.search(rows, history, related)
+                    queries = queries._replace(barred=known[part])
+                else:
+                    queries = network.search(rows, history)
+                    queries = network.with_links(queries, history, known[part])
                 for listed in network.shortlists(history, queries, k, allowed):
                     span = slice(done, done := done + len(listed.valid))
                     found[span], score[span] = _best(

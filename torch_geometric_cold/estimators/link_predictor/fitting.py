@@ -28,6 +28,7 @@ from .replay import (
     cut_episodes,
     fold_episodes,
 )
+from .signals import Queries
 from .vectors import fit_key_weights
 
 #: This share of an example's shortlist is random. With `candidates`, the ranker
@@ -94,10 +95,13 @@ class ViewFitter:
                 past = tensors | episode.past.tensors()
                 if log.node_type is None:
                     past['voting'] = episode.present
-                asked = name, episode, self._history(past, log)
-                without_links += self._examples(*asked, 0)
+                history = self._history(past, log)
+                batches = list(self._search(episode, history, name == RELATED))
+                without_links += self._examples(episode, history, batches, 0)
                 if name != RELATED:  # In which no query names its links.
-                    with_links += self._examples(*asked, MAX_KNOWN)
+                    with_links += self._examples(
+                        episode, history, batches, MAX_KNOWN
+                    )
         prior = FAR_PRIOR if log.node_type else DIRECT_PRIOR
         rankers = [self._trained(prior, without_links)]
         if _have_links(with_links):
@@ -125,19 +129,15 @@ class ViewFitter:
         return ranker
 
     @torch.no_grad()
-    def _examples(
-        self, name: str, episode: Episode, history: History, most_known: int
-    ) -> Iterator[Examples]:
+    def _search(
+        self, episode: Episode, history: History, is_related: bool
+    ) -> Iterator[tuple[Tensor, Queries]]:
+        """Yields batches of places in the episode, and their look-alikes."""
         network, device = self.network, self.network.device
-        parts = episode.draw(most_known, self.generator)
-        known, past, later = (links.to(device) for links in parts)
-        asked = (later.ptr.diff() > 0) & (
-            known.ptr.diff() >= min(most_known, 1)
-        )
-        asked, present = asked.nonzero()[:, 0], episode.present.to(device)
+        links = episode.links
+        asked = links.row[episode.present[links.col]].unique()
         for part in network.batches(history, len(asked)):
-            index = asked[part]
-            nodes = episode.nodes.to(device)[index]
+            nodes = episode.nodes[asked[part]]
             rows = read_rows(self.modalities, nodes.to(self.warm.device))
             missing = rows.missing.clone()
             # New rows may lack their relations.
@@ -145,9 +145,32 @@ class ViewFitter:
             queries = network.search(
                 rows.hide(missing).to(device),
                 history,
-                known[index],
-                related={} if name == RELATED else None,
-                selves=nodes,
+                related={} if is_related else None,
+                selves=nodes.to(device),
+            )
+            yield asked[part].to(device), queries
+
+    @torch.no_grad()
+    def _examples(
+        self,
+        episode: Episode,
+        history: History,
+        batches: Sequence[tuple[Tensor, Queries]],
+        most_known: int,
+    ) -> Iterator[Examples]:
+        network, device = self.network, self.network.device
+        parts = episode.draw(most_known, self.generator)
+        known, past, later = (links.to(device) for links in parts)
+        asked = (later.ptr.diff() > 0) & (
+            known.ptr.diff() >= min(most_known, 1)
+        )
+        present = episode.present.to(device)
+        for index, queries in batches:
+            if len(kept := asked[index].nonzero()[:, 0]) == 0:
+                continue
+            index, nodes = index[kept], episode.nodes.to(device)[index[kept]]
+            queries = network.with_links(
+                queries.part(kept), history, known[index], nodes
             )
             size = len(index), int(RANDOM_SHARE * network.shortlist_size)
             drawn = torch.randint(len(history), size, generator=self.generator)

@@ -73,18 +73,24 @@ def joined(
     return _matrix(row, torch.cat([none, *(x.col for x in parts)]), count, view)
 
 
-def overlap(known: SparseMatrix, history: History) -> tuple[Tensor, Tensor]:
+def overlap(known: SparseMatrix, history: History) -> Tensor:
     """Returns the cosines between the queries' and the warm nodes' links,
-    ``[n, N]``, in which a popular candidate counts less, and the mask of the
-    warm nodes that have no other links.
+    ``[n, N]``, in which a popular candidate counts less.
     """
-    count, sizes = len(history.links), history.links.ptr.diff()
+    count, sizes = len(history.links), known.ptr.diff()
     rarity = (count / history.degree[known.col].clamp(min=1)).log1p()
-    rarity /= (known.sum_rows(rarity) / known.ptr.diff())[known.row]
-    shared, common = rarity.new_zeros(2, len(known), count)
-    add_product(shared, known.with_value(rarity), history.linkers)
-    add_product(common, known, history.linkers)
+    rarity *= (sizes.sqrt() / known.sum_rows(rarity))[known.row]
+    out = rarity.new_zeros(len(known), count)
+    add_product(out, known.with_value(rarity), history.linkers)
     if history.is_direct:  # A neighbour's neighbours are likely too.
-        shared[known.row, known.col] += 1
-    scale = (known.ptr.diff()[:, None] * sizes).clamp(min=1).rsqrt()
-    return (shared * scale).clamp(max=1), common == sizes.clamp(min=1)
+        out[known.row, known.col] += sizes[known.row].rsqrt()
+    return out.mul_(history.links.ptr.diff().clamp(min=1).rsqrt()).clamp_(max=1)
+
+
+def spent(known: SparseMatrix, history: History) -> Tensor:
+    """Returns the mask ``[n, N]`` of the warm nodes that have no other links
+    than a query's, such as the query itself if it was in the fit.
+    """
+    common = known.value.new_zeros(len(known), len(history.links))
+    add_product(common, known, history.linkers)
+    return common == history.links.ptr.diff().clamp(min=1)

@@ -14,12 +14,12 @@ from torch_geometric_cold.utils import blocks, uneven_blocks
 
 from .candidates import Candidates
 from .history import History
-from .known import overlap
+from .known import overlap, spent
 from .search import MAX_ENTRIES, FeatureIndex, dot_all
 from .signals import LookAlikes, Queries, Shortlist, shortlist
 
 #: A batch of queries holds this many similarities, and at most this many rows.
-SEARCH_ELEMENTS, SEARCH_ROWS = 2**23, 128
+SEARCH_ELEMENTS, SEARCH_ROWS = 2**24, 128
 #: A few known links tell little, so this many times the look-alikes vote.
 LINK_VOTERS = 3
 
@@ -88,14 +88,12 @@ class LinkNetwork(Network):
         self,
         rows: Rows,
         history: History,
-        known: SparseMatrix,
         related: Mapping[str, SparseMatrix] | None = None,
         selves: Tensor | None = None,
     ) -> Queries:
-        """Finds the queries' look-alikes for one view.
+        """Finds the queries' look-alikes for one view, without known links.
 
         Args:
-            known: Their links to its candidates.
             related: For the related view, their links in the others.
             selves: Their own numbers, if they are warm nodes.
         """
@@ -105,29 +103,47 @@ class LinkNetwork(Network):
             'features': self.indexes[0](features, count),
             'embedding': dot_all(query, self.embeddings),
         }
-        silent = ~history.voting
         if related is not None:
-            found = [overlap(x, self.history(v))[0] for v, x in related.items()]
+            found = [overlap(x, self.history(v)) for v, x in related.items()]
             if relations := rows.features[self.num_features :]:
                 found += [self.indexes[1](BlockMatrix.join(relations), count)]
             if found:
                 tables['relations'] = torch.stack(found).amax(0)
-        elif len(known.col) > 0:
-            tables['links'], spent = overlap(known, history)
-            # Such as the query itself, if it was in the fit.
-            silent = silent if history.is_direct else silent | spent
-        has_silent, spaces = bool(silent.any()), {}
+        silent, spaces = (~history.voting).nonzero()[:, 0], {}
         for name, table in tables.items():
-            # A query without links must fare as in a batch that has none.
-            least = 0.0 if name == 'links' else -1.0
-            if has_silent:
-                table.masked_fill_(silent, least)
+            table.index_fill_(1, silent, -1.0)
             if selves is not None:
-                table.scatter_(1, selves[:, None], least)
-            size = self.look_alikes * (LINK_VOTERS if name == 'links' else 1)
-            spaces[name] = LookAlikes(*table.topk(min(size, count)))
-        none = known.col.new_empty(len(known), 0)
-        return Queries(query, spaces, known, known, none)
+                table.scatter_(1, selves[:, None], -1.0)
+            spaces[name] = LookAlikes(*table.topk(min(self.look_alikes, count)))
+        ptr = silent.new_zeros(len(query) + 1)
+        none = SparseMatrix(ptr, ptr[:0], query.new_empty(0), len(history))
+        return Queries(query, spaces, none, none, ptr.new_empty(len(query), 0))
+
+    def with_links(
+        self,
+        queries: Queries,
+        history: History,
+        known: SparseMatrix,
+        selves: Tensor | None = None,
+    ) -> Queries:
+        """Adds the look-alikes by known links, and bars those links."""
+        if len(known.col) == 0:
+            return queries
+        table, spaces = overlap(known, history), dict(queries.spaces)
+        if selves is not None:
+            table.scatter_(1, selves[:, None], 0.0)
+        if not history.is_direct:
+            silent = spent(known, history)
+            table.masked_fill_(silent, 0.0)
+            for name, (similarity, nodes) in queries.spaces.items():
+                similarity = similarity.masked_fill(silent.gather(1, nodes), -1)
+                similarity, order = similarity.sort(
+                    descending=True, stable=True
+                )
+                spaces[name] = LookAlikes(similarity, nodes.gather(1, order))
+        size = min(LINK_VOTERS * self.look_alikes, table.size(1))
+        spaces['links'] = LookAlikes(*table.topk(size))
+        return queries._replace(spaces=spaces, known=known, barred=known)
 
     def shortlists(
         self, history: History, queries: Queries, k: int, allowed: Tensor | None

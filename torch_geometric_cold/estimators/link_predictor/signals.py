@@ -37,7 +37,7 @@ class Queries(NamedTuple):
     #: Candidates that are shortlisted whatever their votes, ``[n, R]``.
     drawn: Tensor
 
-    def part(self, rows: slice) -> 'Queries':
+    def part(self, rows: slice | Tensor) -> 'Queries':
         spaces = {
             name: LookAlikes(similarity[rows], nodes[rows])
             for name, (similarity, nodes) in self.spaces.items()
