@@ -73,13 +73,13 @@ def read_log(root: str, name: str) -> Log:
     return Log({'user': users, 'item': items}, links)
 
 
-def synthetic_log(users: int = 200, items: int = 100, each: int = 20) -> Log:
+def synthetic_log(users: int = 200, items: int = 100, each: int = 40) -> Log:
     """Both sides arrive over time. Users like one genre, and newer items."""
     rng = np.random.default_rng(0)
     taste, genre = rng.integers(4, size=users), np.arange(items) % 4
     user = np.arange(users).repeat(each)
-    time = user / users + rng.exponential(0.1, len(user))
-    item = (time / time.max() - rng.exponential(0.1, len(user))) * items
+    time = user / users + rng.exponential(0.05, len(user))
+    item = (time / time.max() - rng.exponential(0.3, len(user))) * items
     item = item.clip(0, items - 4).astype(int)
     item += (taste[user] - item) % 4 * (rng.random(len(user)) < 0.7)
     links = pd.DataFrame({'user': user, 'item': item, 'time': time})
